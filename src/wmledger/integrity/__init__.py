@@ -1,0 +1,1 @@
+"""Merkle trees and signed notes, in the formats that other people's tools can verify."""
