@@ -44,9 +44,7 @@ def test_yaml_keeps_what_is_not_a_plain_decimal_as_typed(read, key):
 
 
 def test_yaml_keeps_its_plain_types(read):
-    assert read("c.yaml", "a: [-5, '7', !!str 8, true, false, null]") == {
-        "a": [-5, "7", "8", True, False, None]
-    }
+    assert read("c.yaml", "a: [-5, '7', !!str 8, true, false, null]") == {"a": [-5, "7", "8", True, False, None]}
 
 
 def test_key_file_is_sought_in_the_working_directory_then_beside_the_config(read, tmp_path, monkeypatch):
@@ -116,16 +114,7 @@ def test_mangled_configs_fail_only_with_our_error_and_keep_the_secret(read):
         ("c.yaml", f'watermark-config:\n  key: {SECRET}\n  keys: [1, "2"]\n  alpha: 0.1\n'),
         ("c.yaml", f'key_file: "{SECRET}"\n'),
     ]
-    pieces = [
-        *"{}[]:,\"'&*!?|>%#\t\n\0\x01é",
-        "",
-        "!!int ",
-        "!!float ",
-        "\\U99999999",
-        "\\ud800",
-        "\\0",
-        "---\n",
-    ]
+    pieces = [*"{}[]:,\"'&*!?|>%#\t\n\0\x01é", "", "!!int ", "!!float ", "\\U99999999", "\\ud800", "\\0", "---\n"]
     for _ in range(1500):
         name, text = rng.choice(samples)
         for _ in range(rng.randint(1, 3)):

@@ -85,17 +85,13 @@ def test_optional_fields(read):
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a", "a.log", "-"])
-@pytest.mark.parametrize(
-    "text", ["", " \n\n", "one\r\ntwo\rthree\n", "data: it shows\n", '{"response": "hi"}\n']
-)
+@pytest.mark.parametrize("text", ["", " \n\n", "one\r\ntwo\rthree\n", "data: it shows\n", '{"response": "hi"}\n'])
 def test_anything_else_is_one_text_kept_exactly(read, name, text):
     assert read(name, text) == [Item(Content(text), source="stdin" if name == "-" else name)]
     assert name != "-" or not sys.stdin.closed
 
 
-@pytest.mark.parametrize(
-    ("name", "text"), [("a.jsonl", "\n"), ("a.csv", ""), ("a.csv", "text"), ("a.json", "[]")]
-)
+@pytest.mark.parametrize(("name", "text"), [("a.jsonl", "\n"), ("a.csv", ""), ("a.csv", "text"), ("a.json", "[]")])
 def test_a_file_without_rows_yields_nothing(read, name, text):
     assert read(name, text) == []
 
@@ -158,10 +154,7 @@ def test_missing_files_and_unknown_encodings(read):
         ({"text": "a", "id": True}, "id must"),
         ({"text": "a", "exempt": True}, "reason"),
         ({"text": "a", "label": SECRET}, "label"),
-        *[
-            ({"values": [0.5, bad]}, "values")
-            for bad in [float("nan"), 1.5, -0.1, 10**400, True, SECRET, [1]]
-        ],
+        *[({"values": [0.5, bad]}, "values") for bad in [float("nan"), 1.5, -0.1, 10**400, True, SECRET, [1]]],
         *[({"token_ids": [1, bad]}, "token_ids") for bad in [-1, 2**32, 1.5, True, None]],
         ([SECRET], "JSON object"),
         ({"prompt": SECRET}, "no text"),
@@ -190,15 +183,7 @@ def test_a_table_of_one_column_has_no_delimiter(read):
 
 @pytest.mark.parametrize(
     "cell",
-    [
-        "[0.5, 0.25, 1]",
-        "[0.5 0.25 1.]",
-        "0.5 0.25 1",
-        "0.5;0.25;1",
-        "0.5,0.25,1",
-        "0,5 0,25 1",
-        "0,5; 0,25; 1,0",
-    ],
+    ["[0.5, 0.25, 1]", "[0.5 0.25 1.]", "0.5 0.25 1", "0.5;0.25;1", "0.5,0.25,1", "0,5 0,25 1", "0,5; 0,25; 1,0"],
 )
 def test_series_in_a_cell(read, cell):
     assert read("a.csv", f'id;values\n1;"{cell}"\n')[0].content == Content(values=[0.5, 0.25, 1.0])
@@ -243,9 +228,7 @@ def test_each_choice_stands_alone():
     assert bad.reason.startswith("choice 1:")
 
 
-@pytest.mark.parametrize(
-    ("ids", "thought"), [("token_ids", "reasoning"), ("response_token_ids", "reasoning_content")]
-)
+@pytest.mark.parametrize(("ids", "thought"), [("token_ids", "reasoning"), ("response_token_ids", "reasoning_content")])
 def test_token_ids_that_cover_reasoning_say_so(ids, thought):
     row = chat("Hi", **{ids: [1, 2, 3]})
     assert not parse_row(row, "s", NOW)[0].has_reasoning
@@ -266,10 +249,7 @@ def test_a_stream_is_put_together(read, name):
     ("parts", "expected"),
     [
         ([chunk("a"), chunk("x", index=1), chunk("b"), DONE], ["ab", "x"]),
-        (
-            [chunk("a"), chunk("x", "s2"), chunk("b", finish="stop"), chunk("y", "s2"), DONE, DONE],
-            ["ab", "xy"],
-        ),
+        ([chunk("a"), chunk("x", "s2"), chunk("b", finish="stop"), chunk("y", "s2"), DONE, DONE], ["ab", "xy"]),
         ([chunk("a"), chunk("b")], [1]),
         ([chunk("a"), chunk("x", "s2", finish="stop"), DONE], ["x", 1]),
         ([chunk("a", finish="stop"), chunk("x", index=1), DONE], [1]),
@@ -317,15 +297,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 
 def test_python_values():
     naive = Item(Content("e"), valid_at=DAY.replace(tzinfo=None), choice=2)
-    inputs = [
-        "a",
-        Content(token_ids=[1]),
-        {"text": "c"},
-        (0, 1),
-        np.float32([0.5]),
-        naive,
-        BadRow("f:1", "r"),
-    ]
+    inputs = ["a", Content(token_ids=[1]), {"text": "c"}, (0, 1), np.float32([0.5]), naive, BadRow("f:1", "r")]
     assert list(as_items(inputs, NOW)) == [
         Item(Content("a"), source="item 1"),
         Item(Content(token_ids=[1]), source="item 2"),
@@ -339,16 +311,7 @@ def test_python_values():
 
 @pytest.mark.parametrize(
     "value",
-    [
-        None,
-        0.5,
-        b"\x00",
-        "\ud800",
-        np.zeros((2, 2)),
-        Content(),
-        Content(values=[2.0]),
-        Item(Content("a"), "x" * 1001),
-    ],
+    [None, 0.5, b"\x00", "\ud800", np.zeros((2, 2)), Content(), Content(values=[2.0]), Item(Content("a"), "x" * 1001)],
 )
 def test_python_values_obey_the_same_rules(value):
     assert outline(as_items([value], NOW)) == ["bad item 1"]
@@ -376,12 +339,7 @@ def test_mangled_files_fail_only_with_our_error_and_keep_the_secret(read):
         ("a.sse", chunk("a", token_ids=[1]) + chunk("b", finish="stop", token_ids=[2]) + DONE),
         ("a.csv", 'values;token_ids\n0,5 0,25;\n;"[1, 2]"\n'),
     ]
-    pieces = [bytes([byte]) for byte in b'{}[]",;:\\\r\n\t\x00\xff-.e0'] + [
-        b"",
-        b"null",
-        b"\\ud800",
-        b"9" * 5000,
-    ]
+    pieces = [bytes([byte]) for byte in b'{}[]",;:\\\r\n\t\x00\xff-.e0'] + [b"", b"null", b"\\ud800", b"9" * 5000]
     for _ in range(3000):
         name, data = rng.choice(samples)
         data = data.encode() if isinstance(data, str) else data

@@ -118,7 +118,5 @@ def test_published_vectors():
     assert signer.verifier_key == derived["verifier_key"]
     assert notes.sign_checkpoint(head, [signer]) == derived["checkpoint"]
     index, proof, note, extra = notes.parse_proof(derived["tlog_proof"])
-    merkle.verify_inclusion(
-        merkle.leaf_hash(bytes.fromhex(tree["entries"][index])), index, 8, proof, head.root
-    )
+    merkle.verify_inclusion(merkle.leaf_hash(bytes.fromhex(tree["entries"][index])), index, 8, proof, head.root)
     assert notes.format_proof(index, proof, note, extra) == derived["tlog_proof"]

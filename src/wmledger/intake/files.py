@@ -13,14 +13,7 @@ from typing import TextIO
 
 from wmledger.intake.jsonlines import BLANK, read_json_document, read_json_lines, starts_document, starts_rows
 from wmledger.intake.rows import parse_row
-from wmledger.intake.sources import (
-    MAX_ROW_CHARACTERS,
-    STDIN,
-    check_no_nul,
-    open_text,
-    read_lines,
-    source_name,
-)
+from wmledger.intake.sources import MAX_ROW_CHARACTERS, STDIN, check_no_nul, open_text, read_lines, source_name
 from wmledger.intake.tables import read_table
 from wmledger.model.content import MAX_TEXT_CHARACTERS, BadRow, Item
 from wmledger.model.errors import InputError
@@ -72,9 +65,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             yield path.absolute() if str(path) == STDIN else path
 
 
-def _read_by_content(
-    file: TextIO, kind: str, name: str, now: datetime, end_of_day: bool
-) -> Iterator[Item | BadRow]:
+def _read_by_content(file: TextIO, kind: str, name: str, now: datetime, end_of_day: bool) -> Iterator[Item | BadRow]:
     head, has_rows = _look_ahead(read_lines(file, name), _LINES_TO_LOOK_AT.get(kind, 0))
     if kind in _JSON_LINES:
         has_rows, kind = not starts_document(head), ".json"

@@ -48,9 +48,7 @@ def starts_document(line: str) -> bool:
     return bool(re.match(r"[{\[]$|\[\s*[{\]]", line.strip(BLANK)))
 
 
-def read_json_lines(
-    lines: Iterable[str], name: str, now: datetime, end_of_day: bool
-) -> Iterator[Item | BadRow]:
+def read_json_lines(lines: Iterable[str], name: str, now: datetime, end_of_day: bool) -> Iterator[Item | BadRow]:
     streams = Streams(now, end_of_day)
     for number, line in enumerate(lines, 1):
         if line[0] != "{":

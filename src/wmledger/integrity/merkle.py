@@ -95,9 +95,7 @@ def verify_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes],
         raise IntegrityError(f"the inclusion proof leads to root {node.hex()}, not {root.hex()}")
 
 
-def verify_consistency(
-    old_size: int, old_root: bytes, size: int, root: bytes, proof: Sequence[bytes]
-) -> None:
+def verify_consistency(old_size: int, old_root: bytes, size: int, root: bytes, proof: Sequence[bytes]) -> None:
     """Check that the old tree is a prefix of the new one."""
     _check_sizes(old_size, size)
     if old_size in (0, size):

@@ -1,0 +1,1 @@
+"""The words of the domain: events, keys, times, results and errors. Imports nothing above."""
