@@ -1,0 +1,1 @@
+"""The adapter to transformers. The only layer that imports torch."""

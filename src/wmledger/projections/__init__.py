@@ -1,0 +1,1 @@
+"""Pure folds of events: key state, policy, corrections, verdicts and coverage."""

@@ -1,0 +1,1 @@
+"""Schemes, statistics and fingerprints: arrays in, arrays out. No clock, file or database."""
