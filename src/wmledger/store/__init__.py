@@ -1,0 +1,1 @@
+"""SQL and sealing. One code path serves SQLite and PostgreSQL; `database` holds what differs."""

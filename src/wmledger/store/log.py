@@ -1,0 +1,153 @@
+"""Reads the log. Every read is bounded by a known position, so its answer never changes."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import chain
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from wmledger.integrity import merkle
+from wmledger.model.errors import IntegrityError
+from wmledger.model.events import Event, decode
+from wmledger.model.times import to_micros
+from wmledger.store.database import run
+from wmledger.store.schema import events, nodes, revisions
+
+STORED_LEVEL = 6
+"""Subtrees of at least 2^6 leaves are stored; smaller ones are hashed again from their leaves."""
+PAGE = 2000
+
+
+class Head(NamedTuple):
+    size: int
+    recorded_at: int
+    catalog_position: int
+    """Of the last event that can have changed the catalog."""
+    checkpoint: str
+    frontier: bytes
+
+
+class Entry(NamedTuple):
+    event: Any
+    """As it was stored."""
+    standing: Any
+    """With amendments up to the known position applied; None if it is retracted."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Events in (after, through], as known at `known`. Dates and deployment are the corrected ones."""
+
+    known: int
+    types: Collection[type[Event]] = ()
+    after: int = 0
+    through: int | None = None
+    positions: Collection[int] | None = None
+    targets: Collection[int] | None = None
+    valid_from: datetime | None = None
+    valid_to: datetime | None = None
+    deployment: str | None = None
+    newest_first: bool = False
+
+
+def read_head(connection: Connection) -> Head:
+    rows = run(connection, f"SELECT {', '.join(Head._fields)} FROM head").fetchall()
+    if len(rows) != 1:
+        raise IntegrityError(f"the table `head` should have one row, and has {len(rows)}")
+    return Head(*rows[0])
+
+
+def parse(position: int, body: bytes) -> Any:
+    try:
+        event = decode(body)
+    except (ValueError, TypeError, msgspec.DecodeError) as error:
+        raise IntegrityError(f"position {position}: the stored event cannot be read ({error})") from None
+    if event.version > event.VERSION:
+        raise IntegrityError(f"position {position}: version {event.version} needs a newer wmledger")
+    return event
+
+
+def position_at(connection: Connection, time: datetime) -> int:
+    """The last position recorded by then, or 0."""
+    c = events.c
+    query = sa.select(c.position).where(c.recorded_at <= to_micros(time))
+    return connection.scalar(query.order_by(c.recorded_at.desc(), c.position.desc()).limit(1)) or 0
+
+
+def _query(selection: Selection) -> Any:
+    e, r, known = events.c, revisions.c, selection.known
+    current = (r.target == e.position) & (r.since <= known) & (sa.func.coalesce(r.until, known + 1) > known)
+    valid_at = sa.func.coalesce(r.valid_at, e.valid_at)
+    query = sa.select(e.position, e.body, r.since, r.body).select_from(events.outerjoin(revisions, current))
+    # An explicit list is the narrowest filter; keep the planner from choosing a range instead.
+    listed = selection.positions is not None or selection.targets is not None
+    position, kind = (e.position + 0, e.type.concat("")) if listed else (e.position, e.type)
+    last = known if selection.through is None else min(known, selection.through)
+    query = query.where(position > selection.after, position <= last)
+    if selection.types:
+        query = query.where(kind.in_([each.__name__ for each in selection.types]))
+    if selection.positions is not None:
+        query = query.where(e.position.in_(selection.positions))
+    if selection.targets is not None:
+        query = query.where(e.target.in_(selection.targets))
+    if selection.valid_from:
+        query = query.where(valid_at >= to_micros(selection.valid_from))
+    if selection.valid_to:
+        query = query.where(valid_at <= to_micros(selection.valid_to))
+    if selection.deployment:
+        query = query.where(sa.func.coalesce(r.deployment, e.deployment) == selection.deployment)
+    return query.order_by(position.desc() if selection.newest_first else position)
+
+
+def page(connection: Connection, selection: Selection, size: int | None = None) -> list[Entry]:
+    for name in ("positions", "targets"):
+        if len(listed := getattr(selection, name) or ()) > 10_000:
+            changes: list[Any] = [{name: part} for part in in_parts(sorted(listed), 10_000)]
+            parts = (replace(selection, **change) for change in changes)
+            entries = chain.from_iterable(page(connection, part) for part in parts)
+            return sorted(entries, key=lambda entry: entry.event.position, reverse=selection.newest_first)[:size]
+    return [
+        Entry(event := parse(position, body), event if since is None else revised and parse(position, revised))
+        for position, body, since, revised in connection.execute(_query(selection).limit(size)).all()
+    ]
+
+
+def after_page(selection: Selection, entries: Sequence[Entry]) -> Selection:
+    last = entries[-1].event.position
+    return replace(selection, through=last - 1) if selection.newest_first else replace(selection, after=last)
+
+
+def in_parts(values: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def stored_body(connection: Connection, position: int) -> bytes:
+    body: bytes = connection.scalar(sa.select(events.c.body).where(events.c.position == position))
+    return body
+
+
+def positions_of(connection: Connection, identities: Sequence[bytes]) -> dict[bytes, int]:
+    query = sa.select(events.c.identity, events.c.position)
+    parts = (connection.execute(query.where(events.c.identity.in_(part))) for part in in_parts(identities, 10_000))
+    return {row.identity: row.position for row in chain.from_iterable(parts)}
+
+
+def subtrees(connection: Connection) -> merkle.Subtree:
+    def subtree(level: int, number: int) -> bytes:
+        if level >= STORED_LEVEL:
+            found = connection.scalar(sa.select(nodes.c.hash).where(nodes.c.level == level, nodes.c.number == number))
+            if found is None:
+                raise IntegrityError(f"position {(number << level) + 1}: a node of the tree is missing")
+            return bytes(found)
+        leaves = events.c.position.between((number << level) + 1, (number + 1) << level)
+        frontier = merkle.Frontier()
+        frontier.extend(
+            connection.scalars(sa.select(events.c.hash).where(leaves).order_by(events.c.position)).all(), 64
+        )
+        return frontier.root()
+
+    return subtree
