@@ -1,0 +1,3 @@
+from wmledger.cli import main
+
+main()
