@@ -1,5 +1,6 @@
 """Events, matches, passages and diffs in words for people."""
 
+import shutil
 from collections.abc import Sequence
 
 import click
@@ -8,7 +9,7 @@ from wmledger.cli.output import count, p_value, plain, say
 from wmledger.model import events
 from wmledger.model.findings import Change, Finding, Match, Span
 
-CONTEXT = 60
+CONTEXT = 40
 """Characters shown on each side of a marked passage or a changed word."""
 
 
@@ -54,7 +55,20 @@ def describe_match(match: Match | None) -> str:
 
 def _shortened(text: str, before: int, after: int) -> str:
     text = " ".join(f"<{text}>".split())[1:-1]
-    return plain(text if len(text) <= before + after + 20 else f"{text[:before]} ... {text[len(text) - after :]}")
+    if len(text) <= before + after + 20:
+        return plain(text)
+    head, tail = text[:before], text[len(text) - after :]
+    return plain(f"{head.rpartition(' ')[0] or head} ... {tail.partition(' ')[2] or tail}")
+
+
+def _indented(styled: str) -> None:
+    """Wrapped at spaces only; colour codes take up no room."""
+    lines, width = [""], min(100, shutil.get_terminal_size().columns) - 5
+    for word in styled.strip().split(" "):
+        if lines[-1] and len(click.unstyle(lines[-1] + word)) > width:
+            lines.append("")
+        lines[-1] += f"{word} "
+    say("\n".join(f"    {line.rstrip()}" for line in lines))
 
 
 def print_passages(text: str, spans: Sequence[Span]) -> None:
@@ -62,7 +76,7 @@ def print_passages(text: str, spans: Sequence[Span]) -> None:
         passage = click.style(_shortened(text[span.start : span.end], 160, 160), bg="yellow", fg="black")
         before, after = text[max(0, span.start - CONTEXT) : span.start], text[span.end : span.end + CONTEXT]
         say(f"  passage    characters {span.start:,} to {span.end:,}, {span.key}")
-        say(f"    {_shortened(before, CONTEXT, 0)}>>{passage}<<{_shortened(after, CONTEXT, 0)}")
+        _indented(f"{_shortened(before, CONTEXT, 0)}>>{passage}<<{_shortened(after, CONTEXT, 0)}")
 
 
 def print_diff(diff: Sequence[Change]) -> None:
@@ -74,4 +88,4 @@ def print_diff(diff: Sequence[Change]) -> None:
             parts.append(click.style(f"[-{_shortened(change.text, 100, 100)}-]", fg="red"))
         else:
             parts.append(click.style(f"{{+{_shortened(change.text, 100, 100)}+}}", fg="green"))
-    say(f"    {''.join(parts).strip()}")
+    _indented("".join(parts))

@@ -70,6 +70,8 @@ def receipt(position: int, out: BinaryIO | None, as_json: bool) -> None:
     ledger = open_ledger()
     made, shown = ledger.receipt(position), ledger.show(position, content=False)
     (out.write if out else output.write)(msgspec.json.encode(made) + b"\n" if as_json else made.to_json())
+    if out:
+        output.note(f"Wrote the receipt for position {position} to {out.name}.")
     if made.salt is None:
         output.note(
             "The content is erased, or the master key is absent: no content can be checked against this receipt."

@@ -158,7 +158,7 @@ def coverage(as_json: bool, as_csv: bool, limit: int | None, **arguments: Any) -
     """
     rows = open_ledger().coverage(**arguments)
     columns = {
-        **output.columns("deployment", "period", "marked", "exempt", "unmarked", wrong_key="wrong_key", short="short"),
+        **output.columns("deployment", "period", "marked", "exempt", "unmarked", "wrong_key"),
         "diagnosis": lambda row: row.diagnosis + _examples([*row.wrong_key_positions, *row.unmarked_positions]),
     }
     output.show_listing(

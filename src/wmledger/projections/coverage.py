@@ -28,7 +28,7 @@ class _Tally:
     def diagnosis(self) -> str:
         notes, unmarked = [], self.counts["unmarked"]
         if self.wrong_keys:
-            notes.append(f"marked by {', '.join(sorted(self.wrong_keys))}, which should not have been active")
+            notes.append(f"{', '.join(sorted(self.wrong_keys))} should not be marking")
         if doubtful := unmarked - self.thin:
             lean = max(self.leanings.values(), default=0.0) / doubtful
             if lean >= max(FAINT, 2 / math.sqrt(doubtful)):
