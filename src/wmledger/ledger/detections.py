@@ -18,6 +18,8 @@ from wmledger.model.results import Detection
 from wmledger.model.times import Known, When, spell
 from wmledger.store.vault import Kept
 
+WEIGHED_ITEMS = 16
+CLUSTER_ITEMS = 1000
 Examined = tuple[Finding, list[Change] | None, Weights | None]
 
 
@@ -62,7 +64,7 @@ class Detections(Records):
                 else:
                     yield item if item.valid_at else replace(item, valid_at=default_time)
 
-        rows, most = (as_items(inputs, now, end_of_day=True), 16 if weigh_with else 1000 if cluster else CHUNK_ITEMS)
+        rows, most = (as_items(inputs, now, end_of_day=True), WEIGHED_ITEMS if weigh_with else CLUSTER_ITEMS if cluster else CHUNK_ITEMS)
         with staged(rows, check, on_bad_row, self._progress, "Detecting", most) as chunks:
             for items, examined in spread(self, cluster, Detections._examine, chunks, known, deployment, weigh_with):
                 positions = (

@@ -10,7 +10,7 @@ from wmledger.intake.files import read_items
 from wmledger.intake.rows import as_items
 from wmledger.ledger.keys import Keys
 from wmledger.ledger.session import checked_label
-from wmledger.ledger.staging import OnBadRow, staged
+from wmledger.ledger.staging import CHUNK_ITEMS, OnBadRow, staged
 from wmledger.model.content import MAX_NUMBERS, BadRow, Content, Item
 from wmledger.model.errors import InputError, RefusedError, needs_extra
 from wmledger.model.events import RECORD_TYPES, EditRecorded
@@ -42,7 +42,7 @@ class Records(Keys):
 
         now = self.now()
         recorder = Recorder(self, deployment, None if valid_at is None else self._past(valid_at, now), now)
-        with staged(as_items(inputs, now), recorder.check, on_bad_row, self._progress, "Recording") as chunks:
+        with staged(as_items(inputs, now), recorder.check, on_bad_row, self._progress, "Recording", CHUNK_ITEMS) as chunks:
             for chunk in chunks:
                 yield from recorder.record(chunk)
 
