@@ -17,6 +17,7 @@ from sqlalchemy import Connection, Table
 
 from wmledger.model.errors import InputError, NotFoundError, StorageError, needs_extra
 from wmledger.store.schema import REVISION
+from wmledger.store.vacuum import rewrite_tables
 
 LOCK_WAIT_SECONDS = 900
 _PRAGMAS = ("synchronous=FULL", "secure_delete=ON", "cache_size=-200000", "journal_size_limit=67108864")
@@ -151,7 +152,7 @@ class Database:
         """Leave no deleted bytes in the database's own files."""
         with self._one_writer, self.connect() as connection:
             if self.path is None:
-                connection.exec_driver_sql(f"VACUUM FULL {', '.join(table.name for table in tables)}")
+                rewrite_tables(connection, tables, LOCK_WAIT_SECONDS)
                 return
             connection.exec_driver_sql("VACUUM")
             if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
