@@ -66,6 +66,10 @@ def upgrade() -> None:
         "fingerprints", _key("fingerprint"), _key("valid_second"), _key("position"), sqlite_with_rowid=False
     )
     _refuse_changes("events", "nodes", "tokenizers")
+    if op.get_bind().dialect.name == "postgresql":
+        # ANALYZE would copy sample values into pg_statistic, where erasure does not reach.
+        for table in ("secrets", "contents"):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN sealed SET STATISTICS 0")
 
 
 def _refuse_changes(*tables: str) -> None:
@@ -78,10 +82,17 @@ def _refuse_changes(*tables: str) -> None:
                     f"BEGIN SELECT RAISE(ABORT, '{message}'); END"
                 )
         # REPLACE deletes a row without firing its DELETE trigger.
-        op.execute(
-            "CREATE TRIGGER events_no_replace BEFORE INSERT ON events WHEN NEW.position <= (SELECT size FROM head) "
-            f"BEGIN SELECT RAISE(ABORT, '{message}'); END"
-        )
+        taken = {
+            "events": "NEW.position <= (SELECT size FROM head) "
+            "OR NEW.identity IS NOT NULL AND EXISTS (SELECT 1 FROM events WHERE identity = NEW.identity)",
+            "nodes": "EXISTS (SELECT 1 FROM nodes WHERE level = NEW.level AND number = NEW.number)",
+            "tokenizers": "EXISTS (SELECT 1 FROM tokenizers WHERE digest = NEW.digest)",
+        }
+        for table in tables:
+            op.execute(
+                f"CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN {taken[table]} "
+                f"BEGIN SELECT RAISE(ABORT, '{message}'); END"
+            )
         return
     op.execute(f"CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE '{message}'; END$$")
     for table in tables:

@@ -1,5 +1,6 @@
 """A receipt: one event with the proof that it is in a signed log. It holds no content."""
 
+import struct
 from datetime import datetime
 from typing import Literal
 
@@ -75,6 +76,10 @@ def verify_receipt(data: bytes | str, verifier_key: str, content: Content | str 
             raise IntegrityError("the receipt has no salt, so no content can be checked against it")
         # A salt of another length would let its holder move bytes between it and the content.
         given = Content(text=content) if isinstance(content, str) else content
-        if len(receipt.salt) != 16 or not given.meets(event.commitments, receipt.salt):
+        try:
+            meets = len(receipt.salt) == 16 and given.meets(event.commitments, receipt.salt)
+        except (UnicodeEncodeError, struct.error):
+            meets = False
+        if not meets:
             raise IntegrityError("the content is not the one that this receipt is about")
     return receipt.summary

@@ -1,5 +1,6 @@
 """Corrections and retractions: new events that change what an earlier one says."""
 
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
@@ -26,12 +27,13 @@ class Amendments(Session):
         with self._writing() as (writer, history):
             target = self._amendable(writer, position)
             if valid_at is not None:
-                end = isinstance(target, events.DetectionRecorded)
-                new["valid_at"] = msgspec.to_builtins(self._time("valid_at", valid_at, writer.now, end=end))
+                new["valid_at"] = msgspec.to_builtins(self._new_date(target, valid_at, writer.now))
             if not new or not new.keys() <= set(target.CORRECTABLE):
                 raise InputError(
                     f"give what to correct; for a {target.type} that can be: {', '.join(target.CORRECTABLE)}"
                 )
+            if new.get("deployment", "") is None:
+                raise InputError("a generation always has a deployment; name the right one")
             history.at(writer.head.size).check_deployment(new.get("deployment"))
             if "key" in new:
                 new["deployment"] = history.at(writer.head.size).key(new["key"]).deployment
@@ -46,6 +48,13 @@ class Amendments(Session):
         with self._writing() as (writer, _):
             target = self._amendable(writer, position)
             return self._amend(writer, events.EventRetracted, target, self._past(valid_at, writer.now), reason)
+
+    def _new_date(self, target: events.Event, value: When, now: datetime) -> datetime:
+        """For a detection, a date alone is the end of that day, or as much of it as had passed by then."""
+        start = self._time("valid_at", value, now)
+        if not isinstance(target, events.DetectionRecorded):
+            return start
+        return max(start, min(self._time("valid_at", value, now, end=True), target.recorded_at))
 
     def _amendable(self, writer: Writer, position: int) -> events.Event:
         connection, known = writer.connection, writer.head.size
@@ -75,7 +84,8 @@ class Amendments(Session):
         original, event = self._entry(connection, position, known)
         if isinstance(original, events.CATALOG_TYPES):
             return None
-        if event and event.valid_at > original.recorded_at:
+        # The clock may have stepped back between dating the original and recording it.
+        if event and event.valid_at > max(original.recorded_at, original.valid_at):
             return f"event {position} would be dated after it was recorded ({spell(original.recorded_at)})"
         if event and isinstance(event, events.EditRecorded):
             parent = self._entry(connection, event.target or 0, known).standing

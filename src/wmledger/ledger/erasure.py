@@ -1,5 +1,6 @@
 """Erasure: content goes for good, and the log, which holds only salted commitments, stays whole."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import sqlalchemy as sa
@@ -12,11 +13,21 @@ from wmledger.model.events import RECORD_TYPES, ContentErased, DetectionRecorded
 from wmledger.model.times import When
 from wmledger.store import schema
 from wmledger.store.log import Selection, in_parts, page
+from wmledger.store.projector import revisions_of
+
+
+def _rematched(connection: Connection, known: int) -> dict[int, set[int]]:
+    """By record, the kept detections that any replay has matched with it, even if a later one did not."""
+    copies = defaultdict[int, set[int]](set)
+    for _, (event, standing) in revisions_of(connection, [DetectionRecorded], known):
+        if event.retained and standing and standing.finding.match:
+            copies[standing.finding.match.position].add(event.position)
+    return copies
 
 
 class Erasure(Session):
     def _with_copies(self, connection: Connection, positions: Sequence[int], known: int) -> list[int]:
-        found = set[int]()
+        found, rematched = set[int](), _rematched(connection, known)
         for part in in_parts(positions, 10_000):
             entries = {
                 each.event.position: each.event
@@ -28,6 +39,7 @@ class Erasure(Session):
                     raise RefusedError(f"position {position} is a {event.type}, which has no content")
             copies = (entry.event for _, entry in descendants(connection, part, known))
             wanted = {*part, *(each.position for each in copies if getattr(each, "retained", True))}
+            wanted.update(copy for record in list(wanted) for copy in rematched.get(record, ()))
             column = schema.contents.c.position
             for some in in_parts(list(wanted), 10_000):
                 found.update(connection.scalars(sa.select(column).where(column.in_(some))))

@@ -1,6 +1,7 @@
 """Restates stored findings as of one position. It needs no content and no secret."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from datetime import datetime
 from itertools import accumulate
 
@@ -29,11 +30,17 @@ class Restater:
             self._arrivals = Arrivals(connection, known)
             revisions = revisions_of(connection, RECORD_TYPES, known)
         self._revised: dict[int, Scored | None] = {}
+        self._deployments = defaultdict[int, list[tuple[int, str | None]]](list)
         self._since, moves = [since for since, _ in revisions], []
-        for _, (event, standing) in revisions:
+        for since, (event, standing) in revisions:
             moves.append(_brought_forward(self._revised.get(event.position, event), standing))
             self._revised[event.position] = standing
+            self._deployments[event.position].append((since, (standing or event).deployment))
         self._earliest_move = list(accumulate(reversed(moves), min, initial=FOREVER))[::-1]
+
+    def _deployment_at(self, original: Scored, known: int) -> str | None:
+        revised = (name for since, name in reversed(self._deployments.get(original.position, ())) if since <= known)
+        return next(revised, original.deployment)
 
     def _match_stands(self, connection: Connection, event: Scored) -> bool:
         match = event.finding.match
@@ -45,8 +52,9 @@ class Restater:
     def row(self, connection: Connection, original: Scored, standing: Scored) -> VerdictRow:
         finding, earliest = standing.finding, None
         is_detection = isinstance(standing, DetectionRecorded)
+        deployment = self._deployment_at(original, finding.known_position)
         then = self._history.at(finding.known_position).scope(
-            finding.valid_at, standing.kind, original.deployment, any_date=not is_detection
+            finding.valid_at, standing.kind, deployment, any_date=not is_detection
         )
         if is_detection:
             # A detection moved to a later date was compared with none of the records in between.

@@ -11,12 +11,12 @@ import sqlalchemy as sa
 
 from wmledger.intake.dates import parse_duration
 from wmledger.integrity.notes import Signer, sign_note
-from wmledger.ledger.history import endorsement_text
+from wmledger.ledger.history import History, endorsement_text
 from wmledger.ledger.session import Session
 from wmledger.model import events
 from wmledger.model.errors import InputError, RefusedError
 from wmledger.store import keyring, log, schema
-from wmledger.store.backup import read_backup, write_backup
+from wmledger.store.backup import check_backup, read_backup, write_backup
 from wmledger.store.database import insert
 from wmledger.store.projector import project
 from wmledger.store.vault import INDEX, Vault
@@ -76,14 +76,16 @@ class Upkeep(Session):
             raise InputError(f"{backup}: {error.strerror}") from None
         made = database.path if database.path and not database.path.exists() else None
         try:
-            database.prepare()
-            with file, database.exclusive() as connection:
-                if database.revision(connection) is not None:
-                    made = None
-                    raise RefusedError(f"{database.name} already holds a ledger; restore into an empty one")
-                database.migrate(connection)
-                read_backup(connection, file, ledger._counter("Restoring"))
-                Verifier(ledger, connection).run(None, None)
+            with file:
+                check_backup(file)
+                database.prepare()
+                with database.exclusive() as connection:
+                    if database.revision(connection) is not None:
+                        made = None
+                        raise RefusedError(f"{database.name} already holds a ledger; restore into an empty one")
+                    database.migrate(connection)
+                    read_backup(connection, file, ledger._counter("Restoring"))
+                    Verifier(ledger, connection).run(None, None)
         except BaseException:
             database.close()
             if made:
@@ -113,27 +115,23 @@ class Upkeep(Session):
         from wmledger.ledger.examiner import fingerprint_prf, index, prints_of
 
         with self._database.exclusive() as connection:
-            size, prf = log.read_head(connection).size, None
+            size = log.read_head(connection).size
             for table in schema.PROJECTIONS:
                 connection.execute(sa.delete(table))
-            self._caches.history = None
-            try:
-                for after in range(0, size, 10_000):
-                    batch = [
-                        entry.event
-                        for entry in log.page(connection, log.Selection(size, after=after, through=after + 10_000))
-                    ]
-                    project(connection, batch)
-                    records = [event for event in batch if isinstance(event, events.RECORD_TYPES)]
-                    for part in log.in_parts(records, 5000):
-                        prf = prf or fingerprint_prf(self._vault(self._history(connection)).secret(connection, INDEX))
-                        kept = self._kept(connection, [event.position for event in part])
-                        if part := [event for event in part if event.position in kept]:
-                            index(connection, prints_of([kept[event.position].content for event in part], prf), part)
-                    self._progress("Rebuilding", after + len(batch), size)
-            finally:
-                # It may have been folded while `revisions` was half built.
-                self._caches.history = None
+            # It lacks the revisions, so other threads must not find it in the cache.
+            history = History(connection, size)
+            vault = self._vault(history)
+            for after in range(0, size, 10_000):
+                entries = log.page(connection, log.Selection(size, after=after, through=after + 10_000))
+                batch = [entry.event for entry in entries]
+                project(connection, batch)
+                for part in log.in_parts([event for event in batch if isinstance(event, events.RECORD_TYPES)], 5000):
+                    prf = fingerprint_prf(vault.secret(connection, INDEX))
+                    kept = vault.kept(connection, [event.position for event in part], history.content_key)
+                    if part := [event for event in part if event.position in kept]:
+                        index(connection, prints_of([kept[event.position].content for event in part], prf), part)
+                self._progress("Rebuilding", after + len(batch), size)
+        self._caches.history = None
         return size
 
     def rotate_master_key(self) -> events.MasterKeyRotated:

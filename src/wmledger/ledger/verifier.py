@@ -1,6 +1,7 @@
 """Checks a whole ledger within one snapshot, trusting nothing but the stored bodies and signatures."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from wmledger.ledger.session import Session
 from wmledger.model import events
 from wmledger.model.errors import IntegrityError, MasterKeyError
 from wmledger.model.results import Verification
-from wmledger.model.times import to_micros
+from wmledger.model.times import from_micros, to_micros
 from wmledger.scoring.kernels import mix
 from wmledger.store import log, schema
 from wmledger.store.database import stream
@@ -27,6 +28,23 @@ from wmledger.store.writer import CHANGES_CATALOG, row_of
 
 def _bad(position: object, problem: str) -> IntegrityError:
     return IntegrityError(f"position {position}: {problem}")
+
+
+def _bad_subtree(first: int, level: int) -> IntegrityError:
+    """An event that was changed together with its own hash shows only in the smallest stored hash above it."""
+    events = f"this event and the next {(1 << level) - 1:,} do" if level else "the event does"
+    return _bad(first, f"{events} not give the stored tree hash")
+
+
+def _check_frontier(frontier: merkle.Frontier, stored: bytes) -> None:
+    first, peaks = 1, frontier.pack()
+    levels = [level for level in reversed(range(frontier.size.bit_length())) if frontier.size >> level & 1]
+    for count, level in enumerate(levels, 1):
+        if not stored.startswith(peaks[: count * merkle.HASH_BYTES]):
+            raise _bad_subtree(first, level)
+        first += 1 << level
+    if stored != peaks:
+        raise _bad(first, "the tree has a node that no events lie under")
 
 
 class Verifier:
@@ -42,7 +60,7 @@ class Verifier:
             history = History(self._connection, frontier.size)
             self._check_signatures(history, frontier, checkpoint, verifier_key)
             self._check_sealed(history, frontier.size)
-        except (TypeError, OverflowError, ValueError) as error:
+        except (TypeError, AttributeError, OverflowError, ValueError) as error:
             # SQLite lets a column hold a value of any type.
             raise IntegrityError(f"a stored value has the wrong type ({type(error).__name__})") from None
         return Verification(frontier.size, frontier.root().hex(), self._checked, self._skipped)
@@ -51,10 +69,8 @@ class Verifier:
         return (tuple(row) for rows in stream(self._connection, table) for row in rows)
 
     def _event_rows(self, task: str) -> Iterator[Sequence[Any]]:
-        query, position = (
-            sa.select(schema.events).order_by(schema.events.c.position).limit(log.PAGE),
-            schema.events.c.position,
-        )
+        position = schema.events.c.position
+        query = sa.select(schema.events).order_by(position).limit(log.PAGE)
         rows = self._connection.execute(query).all()
         while rows:
             yield rows
@@ -71,6 +87,8 @@ class Verifier:
             for position, row in enumerate(rows, frontier.size + 1):
                 if row[0] != position:
                     raise _bad(position, f"the event is missing; the next is numbered {row[0]}")
+                if not isinstance(row[-1], bytes):
+                    raise _bad(position, "the body was changed: it is no longer stored as bytes")
                 if merkle.leaf_hash(row[-1]) != row[-2]:
                     raise _bad(position, "the body does not have its stored hash")
                 event = log.parse(position, row[-1])
@@ -79,33 +97,29 @@ class Verifier:
                     raise _bad(position, f"the column `{name}` is not what the body says")
                 if row[2] < recorded_at:
                     raise _bad(position, "it was recorded before the event before it")
-                recorded_at, catalog_position = (
-                    row[2],
-                    position if type(event) in CHANGES_CATALOG else catalog_position,
-                )
+                recorded_at = row[2]
+                if type(event) in CHANGES_CATALOG:
+                    catalog_position = position
                 self._has_content.append(isinstance(event, events.Scored))
                 if isinstance(event, events.ContentErased) and 0 < (event.target or 0) < position:
                     self._has_content[event.target or 0] = 0
                 batch.append(event)
             for level, number, digest in frontier.extend([row[-2] for row in rows], log.STORED_LEVEL):
                 if nodes.pop((level, number), None) != digest:
-                    raise _bad(
-                        (number << level) + 1,
-                        f"this and the next {(1 << level) - 1} do not have their stored tree hash",
-                    )
+                    raise _bad_subtree((number << level) + 1, level)
             amendments += [event.position for event in batch if isinstance(event, events.AMENDMENT_TYPES)]
             arrivals.update((block, min(time, arrivals.get(block, time))) for block, time in list(arrivals_of(batch)))
         head = self._head
+        if not frontier.size:
+            raise _bad(1, "the log is empty")
         if frontier.size != head.size:
             problem = "the log is cut short" if frontier.size < head.size else "the event was never signed"
             raise _bad(min(frontier.size, head.size) + 1, f"{problem}; the head says that it ends at {head.size}")
         if nodes:
             raise _bad(head.size + 1, "the tree has a node that no events lie under")
-        if head._replace(recorded_at=recorded_at, catalog_position=catalog_position, frontier=frontier.pack()) != head:
-            raise _bad(
-                max(1, head.size >> log.STORED_LEVEL << log.STORED_LEVEL),
-                "the log from here on does not lead to the stored head",
-            )
+        _check_frontier(frontier, head.frontier)
+        if (head.recorded_at, head.catalog_position) != (recorded_at, catalog_position):
+            raise _bad(head.size, "the table `head` is not what the log gives")
         self._check_projections(amendments, arrivals)
         return frontier
 
@@ -135,7 +149,8 @@ class Verifier:
         if trusted is not None and trusted.strip() not in keys:
             raise _bad(1, "the given verifier key is not one of this log's")
         signed = notes.open_checkpoint(self._head.checkpoint, keys[-1:])
-        notes.open_checkpoint(self._head.checkpoint, keys)
+        for cosigner in history.signing_keys(from_micros(self._head.recorded_at))[1:]:
+            notes.open_checkpoint(self._head.checkpoint, [cosigner])
         if (signed.origin, signed.size, signed.root) != (history.origin, frontier.size, frontier.root()):
             raise _bad(min(signed.size + 1, frontier.size), "the log up to here is not the one that was signed")
         if checkpoint is None:
@@ -173,7 +188,7 @@ class Verifier:
         try:
             secrets = vault.all_secrets(connection)
         except MasterKeyError:
-            if vault.path.exists():
+            if os.access(vault.path, os.R_OK):
                 raise
             self._skipped += ["sealed secrets", "sealed content", "fingerprints"]
             return
@@ -185,10 +200,12 @@ class Verifier:
 
     def _check_contents(self, history: History, vault: Vault, index_key: bytes, size: int) -> None:
         sums, prf = np.zeros(size + 2, np.uint64), fingerprint_prf(index_key)
+        # Rows are compared by their sum per record. A fresh salt stops anyone choosing rows that cancel.
+        salt = np.uint64(int.from_bytes(os.urandom(8)))
 
         def add(rows: Any, sign: Any) -> None:
             words = np.asarray(rows, np.int64).reshape(-1, 3).view(np.uint64)
-            sign.at(sums, np.minimum(words[:, 2], size + 1), mix(mix(words[:, 0]) + words[:, 1]) | np.uint64(1))
+            sign.at(sums, np.minimum(words[:, 2], size + 1), mix(mix(words[:, 0] ^ salt) + words[:, 1]) | np.uint64(1))
 
         for rows in self._event_rows("Verifying content"):
             scored = [log.parse(row[0], row[-1]) for row in rows if self._has_content[row[0]]]

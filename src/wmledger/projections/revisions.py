@@ -18,22 +18,23 @@ def with_values(event: E, values: dict[str, Any]) -> E:
     return msgspec.convert({**msgspec.to_builtins(event), **values}, type(event))
 
 
-def revise(original: Event, amendments: Iterable[Event]) -> Event | None:
-    """The event as it now stands, or None if it is retracted. `amendments` come in order of position."""
-    about = defaultdict[int | None, list[Event]](list)
+def _amended(event: Event, amendments: Iterable[Event | None]) -> Event | None:
     for amendment in amendments:
-        about[amendment.target].append(amendment)
+        match amendment:
+            case EventRetracted():
+                return None
+            case EventCorrected(values=values):
+                event = with_values(event, values)
+            case ContentRescored(finding=finding, leanings=leanings):
+                extra = {"leanings": leanings} if isinstance(event, GenerationRecorded) else {}
+                event = msgspec.structs.replace(event, finding=finding, **extra)
+    return event
 
-    def standing(event: Event) -> Event | None:
-        for amendment in about[event.position]:
-            match standing(amendment):
-                case EventRetracted():
-                    return None
-                case EventCorrected(values=values):
-                    event = with_values(event, values)
-                case ContentRescored(finding=finding, leanings=leanings):
-                    extra = {"leanings": leanings} if isinstance(event, GenerationRecorded) else {}
-                    event = msgspec.structs.replace(event, finding=finding, **extra)
-        return event
 
-    return standing(original)
+def revise(original: Event, amendments: Iterable[Event]) -> Event | None:
+    """The event as it now stands, or None if it is retracted."""
+    # Only later events amend an amendment, so going backwards settles each one before it is applied.
+    standing = defaultdict[int | None, list[Event | None]](list)
+    for amendment in sorted(amendments, key=lambda each: each.position, reverse=True):
+        standing[amendment.target].append(_amended(amendment, reversed(standing[amendment.position])))
+    return _amended(original, reversed(standing[original.position]))

@@ -43,6 +43,27 @@ def write_backup(connection: Connection, file: BinaryIO, advance: Callable[[int]
     file.write(digest.digest())
 
 
+def _read_magic(file: BinaryIO) -> bytes:
+    if (line := file.readline(100)) != MAGIC:
+        known = line.startswith(b"wmledger backup ")
+        raise IntegrityError("the backup needs another version of wmledger" if known else "not a wmledger backup")
+    return line
+
+
+def check_backup(file: BinaryIO) -> None:
+    """Refuse a damaged file before any of it is loaded. A pipe is checked only as `read_backup` reads it."""
+    if not file.seekable():
+        return
+    digest, rest = hashlib.sha256(_read_magic(file)), b""
+    while data := file.read(1 << 20):
+        rest += data
+        digest.update(rest[:-32])
+        rest = rest[-32:]
+    if rest != digest.digest():
+        raise IntegrityError("the backup is cut short or damaged: its hash does not match")
+    file.seek(0)
+
+
 def read_backup(connection: Connection, file: BinaryIO, advance: Callable[[int], None]) -> None:
     """Fill empty tables. The caller's transaction must not commit unless this returns."""
     digest = hashlib.sha256()
@@ -54,10 +75,7 @@ def read_backup(connection: Connection, file: BinaryIO, advance: Callable[[int],
         digest.update(data)
         return data
 
-    if (line := file.readline(100)) != MAGIC:
-        known = line.startswith(b"wmledger backup ")
-        raise IntegrityError("the backup needs another version of wmledger" if known else "not a wmledger backup")
-    digest.update(line)
+    digest.update(_read_magic(file))
     while size := int.from_bytes(read(4)):
         try:
             name, raw = msgspec.msgpack.decode(read(size), type=tuple[str, msgspec.Raw])

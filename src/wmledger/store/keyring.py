@@ -6,9 +6,10 @@ opens the ledger, and its older backups too.
 
 import base64
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -79,7 +80,24 @@ def ensure(path: Path) -> bytes:
     return read(path)[-1]
 
 
+@contextmanager
+def _turn(folder: Path) -> Iterator[None]:
+    """Ledgers may share a key file, and two that rotated at once would lose a key."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            # Some network file systems cannot lock a folder.
+            with suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
 def add_key(path: Path) -> bytes:
-    keys = [*read(path), os.urandom(32)]
-    _write(path.resolve(), keys, replace=True)
+    path = path.resolve()
+    with _turn(path.parent):
+        keys = [*read(path), os.urandom(32)]
+        _write(path, keys, replace=True)
     return keys[-1]

@@ -60,7 +60,9 @@ class Vault:
     def _current(self, rows: dict[str, bytes]) -> AESGCM:
         """The file is read each time, since another process may have rotated the key."""
         for key in reversed(keyring.read(self.path)):
-            if unseal(cipher := AESGCM(key), rows.get(INDEX, b""), self._place(INDEX)):
+            cipher = AESGCM(key)
+            # Any row will do, so that one damaged row is not taken for a wrong key.
+            if any(unseal(cipher, sealed, self._place(name)) for name, sealed in rows.items()):
                 return cipher
         raise MasterKeyError(f"{self.path} is not this ledger's master key; {keyring.VARIABLE} names another file")
 
