@@ -84,6 +84,8 @@ class Keys(Session):
         valid_at: When = None,
     ) -> Key:
         """Add a key with the newest key's profile, and retire the earlier ones `overlap` later."""
+        if config is None and sample is not None:
+            raise InputError("a fresh secret has marked nothing yet; --sample goes with --config")
         smith, period = self._keysmith(), parse_duration(overlap)
         draft, fields = smith.successor(deployment, valid_at)
         scheme = (

@@ -82,6 +82,8 @@ class Keysmith:
             "sampling_table": None if table is None else _packed_table(table),
         }
         fields = {field: value for field, value in given.items() if value is not None and field in scheme.model_fields}
+        if table is not None and "sampling_table" not in fields:
+            raise InputError(f"a {name} key has no sampling table")
         if "device" in scheme.model_fields and device is None:
             raise InputError(f"{name} depends on the device that generates; give --device cpu or --device cuda")
         if scheme.kind != "text":
@@ -91,15 +93,21 @@ class Keysmith:
             if not earlier:
                 raise InputError(f"a {name} key needs its model's tokenizer; give --tokenizer HUB_NAME_OR_FILE")
             reference, definition = earlier[-1].tokenizer, None
+            # The stored name of a local tokenizer says nothing about where its model's config is.
+            sizes = [key.params.get("vocab_size") for key in earlier if key.tokenizer == reference]
+            vocab_size = next(filter(None, reversed(sizes)), None) if vocab_size is None else vocab_size
         else:
             definition = read_tokenizer(str(tokenizer))
-            local = Path(tokenizer).exists()
+            local = Path(tokenizer).expanduser().exists()
             reference = events.TokenizerRef(
                 Path(tokenizer).name if local else str(tokenizer), hashlib.sha256(definition).hexdigest()
             )
-            self._session._caches.tokenizers.setdefault(reference.digest, Tokenizer(definition))
-        if "vocab_size" in scheme.model_fields and vocab_size is None and reference:
-            fields["vocab_size"] = read_vocab_size(str(tokenizer or reference.name))
+            if reference.digest not in (cache := self._session._caches.tokenizers):
+                cache.setdefault(reference.digest, Tokenizer(definition))
+        if "vocab_size" in scheme.model_fields:
+            if vocab_size is None and tokenizer is None:
+                raise InputError(f"{name} needs the model's vocabulary size; give --tokenizer or --vocab-size")
+            fields["vocab_size"] = read_vocab_size(str(tokenizer)) if vocab_size is None else vocab_size
         return Draft(deployment, scheme, reference, definition, fields)
 
     def successor(self, deployment: str, valid_at: When) -> tuple[Draft, dict[str, Any]]:
@@ -143,6 +151,8 @@ class Keysmith:
                 raise InputError(str(item))
             keys = ("sample",) if item.content.kind == scheme.kind else ()
             questions.append(Question(item.content, EPOCH, Scope(keys, frozenset(), Policy().alpha)))
+        if not questions:
+            raise InputError("the sample is empty")
         with session._database.connect() as connection:
             tokenizer = self._tokenizer(connection, draft.tokenizer)
 
@@ -153,10 +163,13 @@ class Keysmith:
         if strength(scheme) <= math.log10(Policy().alpha):
             return
         cause = "the likely causes are another secret or tokenizer, or a sample that is short, greedy or opted out"
+        rivals = [o for o in SCHEMES.values() if o.kind == scheme.kind and o.secret_fields[0] in fields]
         others = [(type(scheme), change) for change in scheme.neighbours()]
-        for other, change in [*others, *((other, {}) for other in SCHEMES.values() if other.kind == scheme.kind)]:
+        for other, change in [*others, *((other, {}) for other in rivals)]:
+            known = other.config_type.__struct_fields__
+            shared = {name: value for name, value in ({"device": "cpu"} | fields).items() if name in known}
             with suppress(InputError):
-                if strength(other.parse({**fields, **change})) <= -5:
+                if strength(other.parse(shared | change)) <= -5:
                     spelled = ", ".join(f"{name} {value}" for name, value in change.items())
                     cause = f"it is marked with {spelled or f'the scheme {other.name}'}"
                     break
@@ -178,7 +191,8 @@ class Keysmith:
         sealed = os.urandom(16) + msgspec.json.encode(secret)
         with session._writing() as (writer, history):
             connection, time = writer.connection, session._time("valid_at", valid_at, writer.now)
-            name = f"{draft.deployment}/{1 + sum(each.deployment == draft.deployment for each in history.created().values())}"
+            number = 1 + sum(each.deployment == draft.deployment for each in history.created().values())
+            name = f"{draft.deployment}/{number}"
             sibling = self._sibling(connection, history, draft, scheme, rotating=overlap is not None)
             fields: dict[str, Any] = {
                 **{"valid_at": time, "deployment": draft.deployment, "key": name, "scheme": scheme.name},
@@ -213,7 +227,7 @@ class Keysmith:
                 continue
             digests = [each and each.digest for each in (created.tokenizer, draft.tokenizer)]
             if rotating or (other.name, other.stream(), digests[0]) == (scheme.name, scheme.stream(), digests[1]):
-                raise RefusedError(f"this secret is a twin of {created.key}: the two take the same effect")
+                raise RefusedError(f"this secret is a twin of {created.key}: as the scheme uses them, they are one")
             sibling = created.sibling or created.key
         return sibling
 

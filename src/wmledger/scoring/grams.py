@@ -31,7 +31,10 @@ class Grams:
     @classmethod
     def after(cls, context: Sequence[int], candidates: Symbols) -> Self:
         """The grams that each candidate would make after one context."""
-        return cls(np.array(context, np.uint32).reshape(-1, 1).repeat(len(candidates), axis=1), candidates)
+        column = np.array(context, np.uint32).reshape(-1, 1)
+        grams = cls(column.repeat(len(candidates), axis=1), candidates)
+        grams.context_ids = hash_columns(column, u64(0)).repeat(len(candidates))
+        return grams
 
     @cached_property
     def context_ids(self) -> Hashes:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wmledger.scoring.kernels import Floats, Hashes, kernel, u64
+from wmledger.scoring.kernels import Floats, Hashes
 
 
 def gumbel_max(probabilities: Floats, tails: Floats) -> Floats:
@@ -17,16 +17,14 @@ def gumbel_max(probabilities: Floats, tails: Floats) -> Floats:
 
 def favour_green(probabilities: Floats, green: Any, delta: float) -> Floats:
     """Add `delta` to the logits of green tokens (Kirchenbauer et al., 2023)."""
-    out: Floats = probabilities * np.exp(delta * green)
+    out: Floats = probabilities * np.exp(min(delta, 500) * green)  # past that, red is as good as banned
     return out / float(out.sum())
 
 
-@kernel(lambda probabilities, bits, layers: 10 * layers)
 def tournament(probabilities: Floats, bits: Hashes, layers: int) -> Floats:
     """The winner's distribution in a knockout of 2^layers draws; bit l is a token's g-value in
     layer l (Dathathri et al., 2024)."""
     out = probabilities
-    for layer in range(layers):
-        g = ((bits >> u64(layer)) & u64(1)).astype(np.float64)
-        out = out * np.maximum(1 + g - (out * g).sum(), 0.0)
+    for g in (bits >> np.arange(layers, dtype=np.uint64)[:, None]).astype(np.uint8) & 1:
+        out = out * (g + max(1 - float(out @ g), 0.0))
     return out / float(out.sum())

@@ -1,10 +1,11 @@
 """What a scheme is. An instance is one key: a secret with its parameters."""
 
 import math
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -52,6 +53,8 @@ class Scheme(ABC, Generic[C]):
     """With fewer positions scored, finding nothing says nothing."""
     notice: ClassVar[str | None] = None
     """What to tell someone who creates such a key."""
+    spellings: ClassVar[Mapping[str, str]] = {}
+    """How a field must be written, where its type does not say."""
 
     def __init__(self, config: C) -> None:
         self.config = config
@@ -61,7 +64,21 @@ class Scheme(ABC, Generic[C]):
         try:
             return cls(msgspec.convert(fields, cls.config_type))
         except msgspec.ValidationError as error:
-            raise InputError(f"not a valid {cls.name} config: {error}".replace("`$.", "`")) from None
+            fault = cls._fault(str(error).replace("`$.", "`"))
+        raise InputError(f"not a valid {cls.name} config: {fault}")
+
+    @classmethod
+    def _fault(cls, message: str) -> str:
+        """msgspec's message, without the input that it quotes: a slip can put the secret anywhere."""
+        types = {field.name: field.type for field in msgspec.structs.fields(cls.config_type)}
+        if message.startswith("Object contains unknown field"):
+            word = re.search(r"field (`(?=\w*[g-z_])[a-z_]{1,40}`)$", message)
+            known = ", ".join(name for name in types if name not in cls.model_fields)
+            return f"unknown field{f' {word[1]}' if word else ''}; the fields are {known}"
+        name = message.rpartition(" - at `")[2].removesuffix("`")
+        if get_origin(types.get(name)) is Literal:
+            return f"`{name}` must be {' or '.join(get_args(types[name]))}"
+        return f"`{name}` must be {cls.spellings[name]}" if name in cls.spellings else message
 
     @classmethod
     @abstractmethod
@@ -236,6 +253,8 @@ A = TypeVar("A", bound=AesConfig)
 
 class AesScheme(Scheme[A]):
     """Our own schemes: the secret is an AES-256 key, written as 64 hex digits."""
+
+    spellings: ClassVar[Mapping[str, str]] = {"key": "a string of 64 hex digits"}
 
     def __init__(self, config: A) -> None:
         super().__init__(config)

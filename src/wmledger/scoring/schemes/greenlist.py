@@ -1,5 +1,6 @@
 """The green list of Kirchenbauer et al. (2023) over AES-256, with an exact binomial tail."""
 
+from collections.abc import Hashable
 from typing import Annotated
 
 import numpy as np
@@ -27,6 +28,10 @@ class GreenList(AesScheme[GreenListConfig], GramScheme[GreenListConfig]):
     def __init__(self, config: GreenListConfig) -> None:
         super().__init__(config)
         self.width, self.rate = config.context_width, config.gamma
+
+    def stream(self) -> Hashable:
+        """One secret's lists of different sizes are nested, so each would claim the other's text."""
+        return self.width
 
     def counted(self, batch: Batch) -> Grams:
         """Each token after a context has a coin of its own, so every distinct pair counts."""

@@ -6,6 +6,7 @@ Tokens under one seed are drawn without replacement, which makes the binomial ta
 
 import secrets
 import threading
+import weakref
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -115,7 +116,7 @@ class _Lists:
     current: "_Lists | None" = None
 
     def __init__(self, owner: object, size: int) -> None:
-        self.owner = owner
+        self.owner = weakref.ref(owner)
         self.lists = np.zeros((min(size, CACHE_BYTES // (size // 8 + 1)), size // 8 + 1), np.uint8)
         self.made = np.zeros(len(self.lists), np.bool_)
         self.slot_of = np.full(size + 1, -1, np.int64)
@@ -135,7 +136,7 @@ class _Lists:
 class HfGreenListConfig(Config, frozen=True, kw_only=True):
     hashing_key: int = PUBLIC_KEY
     greenlist_ratio: OpenShare = 0.25
-    bias: float = 2.0
+    bias: Annotated[float, Meta(gt=0, le=1e30)] = 2.0
     seeding_scheme: Literal["lefthash", "selfhash"] = "lefthash"
     context_width: Width = 1
     vocab_size: Annotated[int, Meta(ge=2, le=TABLE_SIZE)]
@@ -167,8 +168,9 @@ class HfGreenList(GramScheme[HfGreenListConfig]):
         self.rate = self.count / config.vocab_size
         if not self.count:
             raise InputError(f"not a valid {self.name} config: `greenlist_ratio` leaves no token green")
-        if config.hashing_key == 0:
-            raise InputError(f"not a valid {self.name} config: this `hashing_key` gives every context one list")
+        # Only a seed's low 32 bits count, so each trailing zero of the key halves the number of lists.
+        if config.hashing_key % 2**24 == 0 or config.hashing_key == 2**64 - 1:
+            raise InputError(f"not a valid {self.name} config: this `hashing_key` gives all contexts a few known lists")
 
     @classmethod
     def fresh_secret(cls, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -213,13 +215,14 @@ class HfGreenList(GramScheme[HfGreenListConfig]):
     def counted(self, batch: Batch) -> Grams:
         grams = batch.shared(("all", self.width), lambda: batch.grams(self.width))
         # After token 0 every key has the same list, and a token outside the vocabulary is in none.
-        grams = grams.keep((self.seeds(grams) != 0) & (grams.symbols < self.config.vocab_size))
-        return grams.distinct((self.seeds(grams) << u64(32)) | grams.symbols)
+        seeds = self.seeds(grams) & LOW
+        keyed = (seeds != 0) & (grams.symbols < self.config.vocab_size)
+        return grams.keep(keyed).distinct(((seeds << u64(32)) | grams.symbols)[keyed])
 
     def scores(self, grams: Grams) -> Floats:
         size = self.config.vocab_size
         with _Lists.lock:
-            if _Lists.current is None or _Lists.current.owner is not self:
+            if _Lists.current is None or _Lists.current.owner() is not self:
                 _Lists.current = _Lists(self, size)
             kept = _Lists.current
             slots = np.full(len(grams.symbols), -1) if self.selfhash else kept.slots(grams.contexts[0])

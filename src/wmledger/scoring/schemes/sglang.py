@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Hashable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from msgspec import Meta
@@ -69,6 +69,7 @@ class Sglang(GramScheme[SglangConfig]):
     config_type = SglangConfig
     secret_fields = ("key", "key_b")
     profile_fields = ("context_window", "mixing_probability")
+    spellings: ClassVar[Mapping[str, str]] = dict.fromkeys(secret_fields, "a quoted string of 1 to 16 hex digits")
 
     def __init__(self, config: SglangConfig) -> None:
         super().__init__(config)
@@ -80,7 +81,8 @@ class Sglang(GramScheme[SglangConfig]):
 
     @classmethod
     def fresh_secret(cls, fields: Mapping[str, Any]) -> dict[str, Any]:
-        dual = fields.get("key_b") or fields.get("mixing_probability", 0.5) != 0.5
+        # A stored key says whether it has a `key_b`; a new one has it if a mixing probability is given.
+        dual = fields["key_b"] if "key_b" in fields else fields.get("mixing_probability") is not None
         return {
             "key": secrets.token_hex(8),
             "key_b": secrets.token_hex(8) if dual else None,
@@ -89,12 +91,15 @@ class Sglang(GramScheme[SglangConfig]):
         }
 
     def secret_shape(self) -> dict[str, Any]:
-        return {"key_b": "0"} if self.config.key_b else {}
+        return {"key_b": self.config.key_b and "0"}
 
     def identities(self) -> set[Hashable]:
         """A key collapses into 32 bits before any text is mixed in."""
         keys = [key for key in (self.config.key, self.config.key_b) if key]
         return {(self.name, int(murmur(halves(key), np.zeros((0, 1), np.uint32))[0])) for key in keys}
+
+    def stream(self) -> Hashable:
+        return self.width
 
     def scores(self, grams: Grams) -> Floats:
         config = self.config

@@ -1,6 +1,5 @@
 """The SynthID formats of transformers and of SGLang (whose g-values are DeepMind's)."""
 
-import base64
 import hashlib
 import math
 import secrets
@@ -15,7 +14,7 @@ from msgspec import Meta
 
 from wmledger.model.errors import InputError
 from wmledger.scoring.grams import Batch, Grams
-from wmledger.scoring.kernels import Floats, Hashes, Symbols, helper, kernel, mix, u64
+from wmledger.scoring.kernels import Floats, Hashes, Indexes, Symbols, helper, kernel, mix, u64
 from wmledger.scoring.schemes.base import Config, Count, check_range
 from wmledger.scoring.schemes.tournament import Layered
 
@@ -78,14 +77,23 @@ class SynthId(Layered[S]):
 
     @classmethod
     def fresh_secret(cls, fields: Mapping[str, Any]) -> dict[str, Any]:
-        keys = [secrets.randbits(63) for _ in range(len(fields.get("keys", ())) or 30)]
+        # With transformers' default table, keys with the same low 16 bits would be one layer.
+        lows = secrets.SystemRandom().sample(range(1 << 16), len(fields.get("keys", ())) or 30)
+        keys = [secrets.randbits(47) << 16 | low for low in lows]
         return {"keys": keys, "ngram_len": fields.get("ngram_len", 5)}
 
     def secret_shape(self) -> dict[str, Any]:
         return {"keys": [0] * self.layers}
 
     def is_public(self) -> bool:
-        return self.config.keys[: len(PUBLISHED_KEYS)] == PUBLISHED_KEYS
+        return self.effective(self.config.keys[: len(PUBLISHED_KEYS)]) == self.effective(PUBLISHED_KEYS)
+
+    def identities(self) -> set[Hashable]:
+        return {(self.name, self.effective(self.config.keys))}
+
+    def effective(self, keys: list[int]) -> Hashable:
+        """Equal for lists of keys that give the same layers."""
+        return tuple(keys)
 
     @abstractmethod
     def state_bits(self, states: Hashes) -> Hashes: ...
@@ -96,13 +104,13 @@ class SynthId(Layered[S]):
     def bits(self, grams: Grams) -> Hashes:
         return self.state_bits(self.states(grams))
 
-    def masses(self, states: Hashes) -> Floats:
-        counts = np.bincount(self.weighted_sums(self.state_bits(states)), minlength=self.layer_weights.sum() + 1)
-        return counts / len(states)
+    def masses(self, sums: Indexes) -> Floats:
+        return np.bincount(sums, minlength=self.layer_weights.sum() + 1) / len(sums)
 
     def null(self) -> tuple[Floats, float]:
         """From a fixed sample of states, less three standard errors of its mean score."""
-        return self.masses(mix(np.arange(NULL_SAMPLES, dtype=np.uint64))), 3 / math.sqrt(NULL_SAMPLES)
+        states = mix(np.arange(NULL_SAMPLES, dtype=np.uint64))
+        return self.masses(self.weighted_sums(self.state_bits(states))), 3 / math.sqrt(NULL_SAMPLES)
 
 
 class HfSynthIdConfig(SynthIdConfig, frozen=True, kw_only=True):
@@ -111,8 +119,12 @@ class HfSynthIdConfig(SynthIdConfig, frozen=True, kw_only=True):
     sampling_table_size: Annotated[int, Meta(ge=2, le=2**24)] = 65536
     debug_mode: bool = False
     device: Literal["cpu", "cuda"]
-    sampling_table: str | None = None
-    """Base64 of the packed bits."""
+    sampling_table: bytes | None = None
+    """The packed bits, written in base64."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("sampling_table_seed", self.sampling_table_seed, -(2**63), 2**64 - 1, "-2^63 to 2^64-1")
 
 
 class HfSynthId(SynthId[HfSynthIdConfig]):
@@ -127,7 +139,7 @@ class HfSynthId(SynthId[HfSynthIdConfig]):
         # With a table of 2^k entries, only the low k bits of a state matter, and all can be listed.
         self.listed = size & (size - 1) == 0 and size <= 1 << 20
         if config.sampling_table is not None:
-            packed = np.frombuffer(base64.b64decode(config.sampling_table), np.uint8)
+            packed = np.frombuffer(config.sampling_table, np.uint8)
             if len(packed) != (size + 7) // 8:
                 raise InputError(f"the sampling table must have sampling_table_size ({size}) entries")
             self.table = np.unpackbits(packed)[:size]
@@ -139,25 +151,42 @@ class HfSynthId(SynthId[HfSynthIdConfig]):
         else:
             draws = np.random.RandomState(config.sampling_table_seed % 2**32).randint(0, 2**32, size, np.uint32)
             self.table = (draws & 1).astype(np.uint8)
+        if self.table.min() == self.table.max():
+            raise InputError("the sampling table's entries are all the same, so it marks nothing")
 
-    def identities(self) -> set[Hashable]:
-        size = self.config.sampling_table_size
-        keys = self.keys % u64(size) if size & (size - 1) == 0 else self.keys
-        return {(self.name, frozenset(keys.tolist()))}
+    def effective(self, keys: list[int]) -> Hashable:
+        size = len(self.table)
+        return frozenset(key % size if size & (size - 1) == 0 else key for key in keys)
+
+    def stream(self) -> Hashable:
+        return self.width, self.table.tobytes()
+
+    def _g(self, states: Hashes, keys: Hashes) -> Hashes:
+        g: Hashes = self.table[_step(states, keys).view(np.int64) % len(self.table)].astype(np.uint64)
+        return g
 
     def state_bits(self, states: Hashes) -> Hashes:
         bits = np.zeros(len(states), np.uint64)
         for layer, key in enumerate(self.keys):
-            g = self.table[_step(states, key).view(np.int64) % len(self.table)]
-            bits |= g.astype(np.uint64) << u64(layer)
+            bits |= self._g(states, key) << u64(layer)
         return bits
 
     def null(self) -> tuple[Floats, float]:
-        return (self.masses(np.arange(len(self.table), dtype=np.uint64)), 0.0) if self.listed else super().null()
+        return (self.masses(self._sum_of_state), 0.0) if self.listed else super().null()
+
+    @cached_property
+    def _sum_of_state(self) -> Indexes:
+        """A key is only added to the state, so every layer is one column of g-values, rotated."""
+        size = len(self.table)
+        column = np.tile(self._g(np.arange(size, dtype=np.uint64), u64(0)), 2).astype(np.int16)
+        sums = np.zeros(size, np.int16)
+        for weight, key in zip(self.layer_weights.tolist(), self.config.keys, strict=True):
+            sums += weight * column[key % size :][:size]
+        return sums.astype(np.int64)
 
     @cached_property
     def _tail_of_state(self) -> Floats:
-        return self.tail_of_sum[self.weighted_sums(self.state_bits(np.arange(len(self.table), dtype=np.uint64)))]
+        return self.tail_of_sum[self._sum_of_state]
 
     def _slots(self, grams: Grams) -> Hashes:
         slots: Hashes = self.states(grams) & u64(len(self.table) - 1)
@@ -202,9 +231,6 @@ class SglangSynthId(SynthId[SglangSynthIdConfig]):
     def fresh_secret(cls, fields: Mapping[str, Any]) -> dict[str, Any]:
         # SGLang marks nothing unless asked to, and a key made here is meant to be used.
         return {"default_enabled": fields.get("default_enabled", True), **super().fresh_secret(fields)}
-
-    def identities(self) -> set[Hashable]:
-        return {(self.name, tuple(self.config.keys))}
 
     def state_bits(self, states: Hashes) -> Hashes:
         return _stirred_bits(states, self.keys)

@@ -6,6 +6,7 @@ correlated or biased, as the engines' are, and the Gamma tail still holds.
 """
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Annotated
 
@@ -17,6 +18,8 @@ from wmledger.scoring.kernels import Floats, Hashes, Indexes
 from wmledger.scoring.rules import tournament
 from wmledger.scoring.schemes.base import AesConfig, AesScheme, C, GramScheme, Width
 from wmledger.scoring.schemes.gumbel import OpeningBits
+
+RARE = 0.01
 
 
 class Layered(GramScheme[C]):
@@ -48,13 +51,16 @@ class Layered(GramScheme[C]):
 
     @cached_property
     def tail_of_sum(self) -> Floats:
-        """exp(-score), where a sum's score is the mean of Exp(1) over the quantiles that it takes up."""
+        """exp(-score), where a sum's score is the mean of Exp(1) over the quantiles that it takes up.
+
+        A rare sum gets the least of those quantiles instead, or one position alone could overstate by e.
+        """
         mass, margin = self.null()
         above = np.cumsum(mass[::-1])[::-1]
         area = above * np.log(np.maximum(above, 1e-300))
         rarest = mass[mass > 0].min()
         score = np.where(
-            mass > 1e-6 * above,
+            (above > RARE) & (mass > 1e-6 * above),
             1 - (area - np.append(area[1:], 0)) / np.maximum(mass, 1e-300),
             -np.log(np.maximum(above, rarest)),
         )
@@ -82,6 +88,9 @@ class Tournament(AesScheme[TournamentConfig], Layered[TournamentConfig]):
     def __init__(self, config: TournamentConfig) -> None:
         super().__init__(config)
         self.layers, self.width, self.opening_bits = config.layers, config.context_width, config.opening_bits
+
+    def stream(self) -> Hashable:
+        return self.width
 
     def bits(self, grams: Grams) -> Hashes:
         return self.prf.words(grams.blocks)[:, 0].copy()

@@ -3,12 +3,17 @@
 Two outputs share keyed values only if they share a whole opening, which has a probability of at most
 2^-opening_bits. The detector does not know where the opening ended, so it tries every length. Keyed
 values depend on the last few tokens rather than on the index, so edits after the opening are survived.
+
+Every length is tried on a short probe, and only the likeliest on the whole text. The correction is
+for all lengths, so skipping the others can only make the p-value larger.
 """
+
+from typing import Any
 
 import numpy as np
 
-from wmledger.scoring.grams import Batch, Grams, pack
-from wmledger.scoring.kernels import Floats, Hashes, Symbols, absorb, kernel
+from wmledger.scoring.grams import Batch, Grams
+from wmledger.scoring.kernels import Floats, Hashes, Indexes, Symbols, absorb, kernel
 from wmledger.scoring.rules import gumbel_max
 from wmledger.scoring.schemes.base import GramSampler, Sampler, Scheme
 from wmledger.scoring.schemes.gumbel import Gumbel, GumbelConfig, OpeningBits
@@ -17,6 +22,9 @@ from wmledger.scoring.windows import Tests, sum_tests
 
 MAX_OPENING = 256
 """An output that has drawn too little entropy by this token stays unmarked."""
+PROBE = 128
+"""The positions after an opening on which it is first tried."""
+FINALISTS = 8
 
 
 @kernel(lambda tokens: 2 * len(tokens))
@@ -25,6 +33,17 @@ def _prefix_hashes(tokens: Symbols) -> Hashes:
     for i in range(len(tokens)):
         hashes[i + 1] = absorb(hashes[i], tokens[i])
     return hashes
+
+
+@kernel(lambda openings, starts, bounds, *_: int(bounds[-1]) // 50 + 5 * len(starts))
+def _seeded_blocks(openings: Hashes, starts: Indexes, bounds: Indexes, blocks: Hashes) -> Hashes:
+    """Rows [bounds[k], bounds[k + 1]) are the blocks from starts[k] on, as seeded by openings[k]."""
+    out = np.empty((bounds[-1], 2), np.uint64)
+    for k in range(len(openings)):
+        part = blocks[starts[k] : starts[k] + bounds[k + 1] - bounds[k]]
+        out[bounds[k] : bounds[k + 1], 0] = part[:, 0] ^ openings[k]
+        out[bounds[k] : bounds[k + 1], 1] = part[:, 1]
+    return out
 
 
 class UndetectableConfig(GumbelConfig, frozen=True, kw_only=True):
@@ -36,8 +55,15 @@ class Undetectable(Gumbel):
     config_type = UndetectableConfig
     passages = Scheme.passages
 
-    def seeded_tails(self, opening: Hashes, context_ids: Hashes, symbols: Symbols) -> Floats:
-        return self.prf.uniforms(pack(opening ^ context_ids, symbols))
+    def seeded_tails(self, grams: Grams, openings: Hashes, starts: Indexes, bounds: Indexes) -> Floats:
+        return self.prf.uniforms(_seeded_blocks(openings, starts, bounds, grams.blocks))
+
+    def _log_ps(self, grams: Grams, openings: Hashes, starts: Indexes, stops: Any, weights: Floats | None) -> Floats:
+        """Each opening's test, over the counted positions [start, stop)."""
+        bounds = np.append(0, np.cumsum(stops - starts))
+        if weights is not None:
+            weights = weights[grams.at[np.arange(bounds[-1]) + (starts - bounds[:-1]).repeat(stops - starts)]]
+        return sum_tests(self.seeded_tails(grams, openings, starts, bounds), bounds, EXPONENTIAL, False, weights).log_p
 
     def test(self, batch: Batch, scan: bool = True) -> Tests:
         grams = batch.fresh_contexts(self.width)
@@ -46,12 +72,11 @@ class Undetectable(Gumbel):
             start, low, high = batch.bounds[s], grams.bounds[s], grams.bounds[s + 1]
             openings = _prefix_hashes(batch.data[start : batch.bounds[s + 1] - 1][:MAX_OPENING])
             # Opening length k owns the counted positions from k on.
-            length, which = np.nonzero(grams.at[low:high] - start >= np.arange(len(openings))[:, None])
-            which += low
-            tails = self.seeded_tails(openings[length], grams.context_ids[which], grams.symbols[which])
-            weights = None if batch.weights is None else batch.weights[grams.at[which]]
-            each = sum_tests(tails, np.searchsorted(length, np.arange(len(openings) + 1)), EXPONENTIAL, False, weights)
-            log_p[s], tried[s] = min(0, each.log_p.min() + np.log(len(openings))), len(openings)
+            starts = low + np.searchsorted(grams.at[low:high], start + np.arange(len(openings)))
+            probes = self._log_ps(grams, openings, starts, np.minimum(starts + PROBE, high), None)
+            best = np.argsort(probes, kind="stable")[:FINALISTS]
+            least = self._log_ps(grams, openings[best], starts[best], high, batch.weights).min()
+            log_p[s], tried[s] = min(0, least + np.log(len(openings))), len(openings)
         return Tests(log_p, z_of(log_p), np.diff(grams.bounds).astype(np.float64), tried)
 
     def sampler(self, rng: np.random.Generator) -> Sampler:
@@ -67,4 +92,5 @@ class _SeededSampler(GramSampler):
             if len(self.tokens) > MAX_OPENING:
                 return probabilities
             self.opening = _prefix_hashes(np.array(self.tokens, np.uint32))[-1:]
-        return gumbel_max(probabilities, self.scheme.seeded_tails(self.opening, grams.context_ids, grams.symbols))
+        bounds = np.array([0, len(probabilities)])
+        return gumbel_max(probabilities, self.scheme.seeded_tails(grams, self.opening, bounds[:1], bounds))
