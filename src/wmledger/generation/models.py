@@ -80,7 +80,7 @@ class LanguageModel:
                 yield Content(text=text, token_ids=tokens)
 
     @torch.inference_mode()
-    def surprisals(self, text: str) -> tuple[list[int], Floats]:
+    def surprisals(self, text: str, temperature: float = 1.0) -> tuple[list[int], Floats]:
         """Where each of the model's tokens ends in `text`, and its -ln p, read as an answer to no prompt."""
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         ids, opening = encoded.input_ids, self._prompt("")
@@ -89,6 +89,6 @@ class LanguageModel:
             wanted = ids[start : start + CONTEXT]
             inputs = torch.tensor([opening + ids[max(0, start - CONTEXT // 4) : start] + wanted[:-1]])
             logits = self.model(inputs.to(self.model.device)).logits[0, -len(wanted) :].float().cpu()
-            losses = torch.nn.functional.cross_entropy(logits, torch.tensor(wanted), reduction="none")
+            losses = torch.nn.functional.cross_entropy(logits / temperature, torch.tensor(wanted), reduction="none")
             parts.append(losses.double().numpy())
         return [end for _, end in encoded.offset_mapping], np.concatenate(parts)

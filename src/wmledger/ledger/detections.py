@@ -74,15 +74,11 @@ class Detections(Records):
                     yield item, _detection(item.id, position, finding, diff)
 
     def _weights(self, content: Content, model: str | None) -> Weights | None:
-        from wmledger.scoring.views import origins, views
-        from wmledger.scoring.weights import quantise
+        from wmledger.scoring.weights import weigh
 
         if model is None or not content.text:
             return None
-        # The model reads the most repaired view, which is the nearest to what was generated.
-        view, text = views(content.text).popitem()
-        ends, surprisals = self._language_model(model).surprisals(text)
-        return quantise(origins(content.text, view)[ends].tolist(), surprisals)
+        return weigh(content.text, self._language_model(model).surprisals)
 
     def _examine(self, items: list[Item], known: int, deployment: str | None, model: str | None) -> list[Examined]:
         from wmledger.ledger.examiner import Case, Examiner

@@ -54,7 +54,7 @@ class Weights(Struct, frozen=True):
 
     ends: list[int]
     levels: bytes
-    """Each piece's surprisal, in sixteenths of a nat."""
+    """Each piece's surprisal at a low temperature, in sixteenths of a nat."""
 
 
 class Item(Struct, frozen=True, gc=False):

@@ -1,4 +1,4 @@
-"""Upper tails of the two null distributions, as natural logarithms, so that nothing underflows.
+"""Upper tails of the null distributions, as natural logarithms, so that nothing underflows.
 
 A position's score is Exp(1) under the null when `rate` is 0, and Bernoulli(rate) otherwise.
 """
@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from wmledger.scoring.kernels import Floats, helper
+from wmledger.scoring.kernels import Floats, Indexes, helper
 
 EXPONENTIAL = 0.0
 
@@ -69,41 +69,37 @@ def log_tail(n: int, total: float, rate: float) -> float:
     return log_binomial_tail(n, int(total + 0.5), rate)
 
 
-@helper
-def _cumulants(weights: Floats, tilt: float, rate: float) -> tuple[float, float, float]:
-    """The weighted sum's cumulant generating function at `tilt`, and its first two derivatives."""
-    if rate == EXPONENTIAL:
-        scaled = weights / (1 - tilt * weights)
-        return -np.log1p(-tilt * weights).sum(), scaled.sum(), (scaled * scaled).sum()
-    odds = rate * np.exp(tilt * weights)
-    green = odds / (1 - rate + odds)
-    return np.log(1 - rate + odds).sum(), (weights * green).sum(), (weights**2 * green * (1 - green)).sum()
+def log_lattice_tail(points: Indexes, chances: Floats, counts: Indexes, total: int) -> float:
+    """ln P(sum >= total), where `counts[c]` independent terms each take `points[c, b]` with `chances[b]`.
 
-
-@helper
-def log_weighted_tail(weights: Floats, total: float, rate: float) -> float:
-    """ln P(sum of weight x score >= total).
-
-    Exponential scores use the Lugannani-Rice saddlepoint formula. Bernoulli scores lie on a lattice,
-    where that can be optimistic, so they get the Chernoff bound. Near or below the mean it is 0.
+    The terms are tilted until the sum is centred on `total`, so that the tail is no longer small, and
+    then convolved by FFT. What wraps round only adds, so the result is exact or conservative. A total
+    that is plainly no evidence gets the Chernoff bound, which is quicker.
     """
-    _, mean, variance = _cumulants(weights, 0.0, rate)
-    if variance == 0 or total <= mean + 0.25 * math.sqrt(variance):
+    tops = points.max(axis=1)
+    points, total = points - tops[:, None], total - int(counts @ tops)
+    if total <= counts @ (points @ chances):
         return 0.0
-    low, high = 0.0, (1.0 if rate == EXPONENTIAL else 100.0) / weights.max()
-    for _ in range(50):
-        tilt = (low + high) / 2
-        value, slope, curvature = _cumulants(weights, tilt, rate)
-        low, high = (tilt, high) if slope < total else (low, tilt)
-    exponent: float = value - tilt * total
-    if rate != EXPONENTIAL:
-        return exponent
-    root = math.sqrt(-2 * exponent)
-    # The normal tail over the normal density; past 30, erfc underflows and the series is as good.
-    mills = 1 / root - 1 / root**3 + 3 / root**5
-    if root < 30:
-        mills = math.erfc(root / math.sqrt(2)) * math.exp(-exponent) * math.sqrt(math.pi / 2)
-    return exponent + math.log((mills + 1 / (tilt * math.sqrt(curvature)) - 1 / root) / math.sqrt(2 * math.pi))
+    tilt = 0.0
+    for _ in range(60):
+        tilted = chances * np.exp(tilt * points)
+        sums = tilted.sum(axis=1)
+        tilted /= sums[:, None]
+        means = (tilted * points).sum(axis=1)
+        variance = float(counts @ (tilted * (points - means[:, None]) ** 2).sum(axis=1))
+        bound, gap = float(counts @ np.log(sums)) - tilt * total, total - float(counts @ means)
+        if gap**2 <= 0.01 * variance:
+            break
+        tilt = min(max(tilt + gap / variance, tilt / 2), 2 * tilt - 1 / points.min())
+    else:
+        return min(bound, 0.0)
+    if bound > -1:
+        return min(bound, 0.0)
+    size = 1 << int(16 * math.sqrt(variance) - 2 * points.min()).bit_length()
+    masses = np.zeros((len(points), size))
+    np.add.at(masses, (np.arange(len(points))[:, None], points % size), tilted)
+    summed = np.fft.irfft((np.fft.rfft(masses) ** counts[:, None]).prod(axis=0), size)
+    return bound + math.log(np.roll(summed, -total) @ np.exp(-tilt * np.arange(size)))
 
 
 def z_of(log_p: Floats) -> Floats:

@@ -5,12 +5,14 @@ Scores come as per-position tail probabilities q, scored -ln q, when `rate` is E
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from wmledger.scoring.kernels import Floats, Indexes, helper, kernel
-from wmledger.scoring.tails import EXPONENTIAL, log_tail, log_weighted_tail, moments
+from wmledger.scoring.tails import EXPONENTIAL, log_tail, moments
+from wmledger.scoring.weights import log_weighted_p
 
 BLOCK = 16
 """Windows are whole blocks. The product of a block's tails, each at least 2^-54, cannot underflow."""
@@ -93,20 +95,10 @@ def _test(scores: Floats, bounds: Indexes, rate: float, scan: bool) -> Floats:
     return out
 
 
-@kernel(lambda scores, weights, bounds, rate: 600 * len(bounds))
-def _test_weighted(scores: Floats, weights: Floats, bounds: Indexes, rate: float) -> Floats:
-    out = np.zeros(len(bounds) - 1)
-    for s in range(len(out)):
-        part, weight = scores[bounds[s] : bounds[s + 1]], weights[bounds[s] : bounds[s + 1]]
-        gains = -np.log(part) if rate == EXPONENTIAL else part
-        out[s] = log_weighted_tail(weight, (weight * gains).sum(), rate)
-    return out
-
-
 def sum_tests(scores: Floats, bounds: Indexes, rate: float, scan: bool, weights: Floats | None = None) -> Tests:
     whole, z, scored, window, tried = _test(scores, bounds, rate, scan)
     if weights is not None:
-        whole = _test_weighted(scores, weights, bounds, rate)
+        whole = np.array([log_weighted_p(scores[a:b], weights[a:b], rate) for a, b in pairwise(bounds)])
     if scan:
         shared = np.minimum(whole - math.log(WHOLE_SHARE), window - math.log(1 - WHOLE_SHARE))
         whole = np.where(tried > 0, np.minimum(shared, 0), whole)
