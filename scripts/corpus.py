@@ -146,6 +146,20 @@ def english_prose(count: int, words: int = 150, seed: int = 0) -> list[str]:
     return cached("prose", (count, words, seed), list[str], make)
 
 
+def logged_and_unseen(logged: int, unseen: int) -> tuple[list[str], list[str]]:
+    """Two sets of passages cut from different stretches of the same documents.
+
+    There is too little text for a large log, so its sentences come again in other combinations.
+    """
+    rng, prose = random.Random(0), english_prose(36_000)
+    rng.shuffle(prose)
+    log = prose[unseen:]
+    sentences = [sentence for text in log for sentence in re.split(r"(?<=[.!?]) ", text)]
+    while len(log) < logged:
+        log.append(" ".join(" ".join(rng.choices(sentences, k=30)).split()[:150]))
+    return log[:logged], prose[:unseen]
+
+
 def prompts(count: int, seed: int) -> list[str]:
     """Open-ended requests; they repeat after 200."""
     every = [form.format(topic) for topic in TOPICS.split(", ") for form in FORMS]
