@@ -2,15 +2,14 @@
 
 from wmledger.ledger.access import Access
 from wmledger.ledger.amendments import Amendments
-from wmledger.ledger.detections import Detections
 from wmledger.ledger.erasure import Erasure
+from wmledger.ledger.evaluations import Evaluations
 from wmledger.ledger.evidence import Evidence
 from wmledger.ledger.replay import Replay
-from wmledger.ledger.reviews import Reviews
 from wmledger.ledger.upkeep import Upkeep
 
 
-class Ledger(Detections, Replay, Reviews, Amendments, Evidence, Erasure, Access, Upkeep):
+class Ledger(Evaluations, Replay, Amendments, Evidence, Erasure, Access, Upkeep):
     """A ledger of watermark provenance. One instance may be shared by threads.
 
     `Ledger(location)` opens one, and `Ledger.create(location)` makes one.

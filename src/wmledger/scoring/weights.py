@@ -15,6 +15,9 @@ from wmledger.scoring.kernels import Floats, Indexes
 from wmledger.scoring.tails import EXPONENTIAL, log_lattice_tail
 from wmledger.scoring.views import origins, views
 
+Reader = Callable[[str, float], tuple[list[int], Floats]]
+"""A language model: from a text and a temperature, where each token ends and its -ln p."""
+
 LEVELS_PER_NAT = 16
 TEMPERATURE = 0.4
 """The model reads as a cold sampler would: that is where a mark is faint enough to need help."""
@@ -35,7 +38,7 @@ def quantise(ends: list[int], surprisals: Floats) -> Weights:
     return Weights(ends, np.rint(surprisals * LEVELS_PER_NAT).clip(0, 255).astype(np.uint8).tobytes())
 
 
-def weigh(text: str, surprisals: Callable[[str, float], tuple[list[int], Floats]]) -> Weights:
+def weigh(text: str, surprisals: Reader) -> Weights:
     """The model reads the most repaired view, which is the nearest to what was generated."""
     view, repaired = views(text).popitem()
     ends, nats = surprisals(repaired, TEMPERATURE)

@@ -16,8 +16,11 @@ from wmledger.scoring.weights import log_weighted_p
 
 BLOCK = 16
 """Windows are whole blocks. The product of a block's tails, each at least 2^-54, cannot underflow."""
-WHOLE_SHARE = 0.8
-"""The share of alpha that the whole sequence keeps when windows are tried too."""
+WHOLE_SHARES = {512: 0.8, 1024: 0.2}
+"""The share of alpha that the whole sequence keeps when windows are tried too, by positions scored.
+A long text that is marked throughout has evidence to spare; a passage within one does not."""
+STRENGTH = 0.85
+"""The best window overstates a mark, and a mark is uneven, so a passage need only be this part as strong."""
 SWITCH_NATS = 9.0
 """What it costs a segmentation to enter or leave a marked passage."""
 
@@ -100,7 +103,8 @@ def sum_tests(scores: Floats, bounds: Indexes, rate: float, scan: bool, weights:
     if weights is not None:
         whole = np.array([log_weighted_p(scores[a:b], weights[a:b], rate) for a, b in pairwise(bounds)])
     if scan:
-        shared = np.minimum(whole - math.log(WHOLE_SHARE), window - math.log(1 - WHOLE_SHARE))
+        share = np.interp(scored, list(WHOLE_SHARES), list(WHOLE_SHARES.values()))
+        shared = np.minimum(whole - np.log(share), window - np.log(1 - share))
         whole = np.where(tried > 0, np.minimum(shared, 0), whole)
     return Tests(whole, z, scored, tried + 1)
 
@@ -140,8 +144,7 @@ def find_passages(scores: Floats, rate: float, log_alpha: float) -> Indexes:
         start, size = 0, blocks
     low, high = start * BLOCK, min(n, (start + size) * BLOCK)
     mean, _ = moments(rate)
-    # The best window overstates the mark, and a mark is uneven, so look for one half as strong.
-    marked = mean + max(0.02, ((totals[start + size] - totals[start]) / (high - low) - mean) / 2)
+    marked = mean + max(0.02, ((totals[start + size] - totals[start]) / (high - low) - mean) * STRENGTH)
     values = -np.log(scores) if rate == EXPONENTIAL else scores
     if rate == EXPONENTIAL:
         gains = (1 - 1 / marked) * values - math.log(marked)

@@ -21,36 +21,55 @@ from wmledger.scoring.windows import Tests
 
 LANES = 8
 """One AES block gives a token's top 16 bits at this many key positions."""
-EDIT_RATES = (0.004, 0.06)
-"""The chance of an insertion, and of a deletion, at each token: one guess for light edits, one for heavy."""
+EDIT_RATES = {0.004: 0.25, 0.09: 0.75}
+"""The chance of an insertion, and of a deletion, at each token, with its prior. Heavy edits need more of it."""
+REPLACED = 2
+"""The chance that a token was replaced, as a multiple of that rate; an edit can also split its neighbours."""
+WHOLE = 0.8
+"""The prior that an alignment starts at the first token, and that it stops at the last."""
+CHOSEN_WITH = (1.0, 0.6, 0.3, 0.1, 0.03, 0.008)
+MIXTURES = np.array(
+    [
+        [0.22, 0.31, 0.13, 0.17, 0.07, 0.10],
+        [0.42, 0.32, 0.14, 0.07, 0.04, 0.01],
+        [0.54, 0.26, 0.10, 0.07, 0.02, 0.01],
+    ]
+)
+"""How often a token had each probability: if it is new to the text, if it is not, and if it also follows
+what it followed before. Fitted to a small model at temperature 0.7; a poor fit costs only power."""
 EDGE = 48
 """An alignment takes about this many tokens to stand out, so a passage this near an end reaches it."""
 
 
 @cache
 def _ratios(edit_rate: float) -> Floats:
-    """The likelihood ratio of each 16-bit u. A token chosen with probability p has u ~ Beta(1/p, 1)."""
-    edges = np.linspace(0, 1, 65537)
-    chosen = {1.0: 0.42, 0.6: 0.2, 0.3: 0.17, 0.1: 0.12, 0.03: 0.06, 0.008: 0.03}
-    marked = np.sum([share * np.diff(edges ** (1 / p)) for p, share in chosen.items()], axis=0) * 65536
-    ratios: Floats = 2 * edit_rate + (1 - 2 * edit_rate) * marked
+    """(mixture, 16-bit u): the likelihood ratio. A token chosen with probability p has u ~ Beta(1/p, 1)."""
+    marked = MIXTURES @ np.diff(np.linspace(0, 1, 65537) ** (1 / np.array(CHOSEN_WITH)[:, None])) * 65536
+    ratios: Floats = REPLACED * edit_rate + (1 - REPLACED * edit_rate) * marked
     return ratios
 
 
-@kernel(lambda keyed, rows, ratios, edit_rate, offsets: len(rows) * keyed.shape[1])
-def _forward(keyed: Any, rows: Indexes, ratios: Floats, edit_rate: float, offsets: int) -> Floats:
+def _repeats(values: Indexes) -> Indexes:
+    """1 for each value that came before, else 0."""
+    repeats = np.ones(len(values), np.int64)
+    repeats[np.unique(values, return_index=True)[1]] = 0
+    return repeats
+
+
+@kernel(lambda keyed, rows, *_: len(rows) * keyed.shape[1])
+def _forward(keyed: Any, rows: Indexes, kinds: Indexes, tables: Floats, edit_rate: float, offsets: int) -> Floats:
     """ln of the summed ratio of the alignments that reach each token.
 
-    Half the prior starts at the first token and a real offset; the rest starts anywhere in both.
+    An alignment starts at the first token and a real offset, or else anywhere in both.
     """
     n, length = len(rows), keyed.shape[1]
     mass, moved = np.zeros(length + 3), np.zeros(length + 3)
-    mass[3 : 3 + offsets] = 0.5 / offsets
-    fresh, log_scale = 0.5 / (n * length), 0.0
+    mass[3 : 3 + offsets] = WHOLE / offsets
+    fresh, log_scale = (1 - WHOLE) / (n * length), 0.0
     straight, skip_one, skip_two = 1 - 2 * edit_rate, edit_rate * (1 - edit_rate), edit_rate**2
     path = np.empty(n)
     for i in range(n):
-        row, total = keyed[rows[i]], 0.0
+        row, ratios, total = keyed[rows[i]], tables[kinds[i]], 0.0
         for j in range(length):
             mass[j + 3] += fresh
             moved[j + 3] = mass[j + 3] * ratios[row[j]]
@@ -88,8 +107,12 @@ class Aligned(AesScheme[AlignedConfig], TextScheme[AlignedConfig]):
     def _paths(self, batch: Batch, s: int) -> Floats:
         distinct, rows = np.unique(batch.data[batch.bounds[s] : batch.bounds[s + 1]], return_inverse=True)
         keyed = self.keyed(distinct, 0, self.config.length // LANES)
-        paths = [_forward(keyed, rows, _ratios(rate), rate, self.config.offsets) for rate in EDIT_RATES]
-        path: Floats = np.logaddexp.reduce(paths) - math.log(len(paths))
+        kinds = _repeats(rows) + _repeats(np.append(-1, rows[:-1]) * len(distinct) + rows)
+        paths = [
+            _forward(keyed, rows, kinds, _ratios(rate), rate, self.config.offsets) + math.log(prior)
+            for rate, prior in EDIT_RATES.items()
+        ]
+        path: Floats = np.logaddexp.reduce(paths)
         return path
 
     def test(self, batch: Batch, scan: bool = True) -> Tests:
@@ -97,9 +120,8 @@ class Aligned(AesScheme[AlignedConfig], TextScheme[AlignedConfig]):
         log_p = np.zeros(len(batch))
         for s in np.flatnonzero(lengths).tolist():
             path = self._paths(batch, s)
-            # Half the prior stops at the last token, and half anywhere.
             anywhere = np.logaddexp.reduce(path) - math.log(len(path))
-            log_p[s] = min(0, math.log(2) - np.logaddexp(path[-1], anywhere))
+            log_p[s] = min(0, -np.logaddexp(path[-1] + math.log(WHOLE), anywhere + math.log(1 - WHOLE)))
         return Tests(log_p, z_of(log_p), lengths.astype(np.float64), np.ones(len(batch)))
 
     def passages(self, batch: Batch, log_alpha: float) -> list[list[tuple[int, int]]]:
