@@ -163,7 +163,7 @@ class TestCoverage:
         ledger.record("chat", rows, valid_at="2026-03-01")
         [row] = ledger.coverage()
         assert (row.outputs, row.marked, row.exempt, row.unmarked, row.short) == (4, 1, 1, 2, 1)
-        assert (row.unmarked_positions, row.diagnosis) == ([4, 5], "some requests are not marked")
+        assert (row.unmarked_positions, row.diagnosis) == ([4, 5], "too few to tell why")
 
     def test_a_fleet_that_never_switched_keys(self, ledger, cli, marked):
         ledger.rotate_key("chat", valid_at="2026-02-01")
@@ -179,8 +179,12 @@ class TestCoverage:
     def test_too_little_entropy_is_told_from_not_marking(self, ledger, marked):
         faint = [{"token_ids": marked(i)[:22] + unmarked_ids(i), "valid_at": "2026-03-01"} for i in range(40)]
         plain = [{"token_ids": unmarked_ids(100 + i), "valid_at": "2026-03-02"} for i in range(40)]
-        ledger.record("chat", faint + plain)
-        first, second = ledger.coverage()
+        mixed = [
+            {"token_ids": ids, "valid_at": "2026-03-03"} for ids in [marked(0), *map(unmarked_ids, range(200, 240))]
+        ]
+        ledger.record("chat", faint + plain + mixed)
+        first, second, third = ledger.coverage()
+        assert third.diagnosis == "some requests are not marked"
         assert first.unmarked >= 20
         assert (first.diagnosis, second.diagnosis) == ("too little entropy to show", "not marking")
 

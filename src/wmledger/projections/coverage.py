@@ -14,6 +14,9 @@ from wmledger.projections.rulings import rule
 LISTED = 10
 FAINT = 0.75
 """The mean z from which outputs with no mark found are, taken together, marked. Unmarked text gives 0."""
+SURE = 3.1
+"""The pooled z that unmarked text reaches once in a thousand times."""
+ENOUGH = 5
 
 
 @dataclass
@@ -31,8 +34,10 @@ class _Tally:
             notes.append(f"{', '.join(sorted(self.wrong_keys))} should not be marking")
         if doubtful := unmarked - self.thin:
             lean = max(self.leanings.values(), default=0.0) / doubtful
-            if lean >= max(FAINT, 2 / math.sqrt(doubtful)):
+            if lean >= max(FAINT, SURE / math.sqrt(doubtful)):
                 notes.append("too little entropy to show")
+            elif lean >= FAINT or doubtful < ENOUGH:
+                notes.append("too few to tell why")
             else:
                 notes.append("some requests are not marked" if self.counts["marked"] or notes else "not marking")
         elif unmarked:
