@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from wmledger.model.events import Scored
+from wmledger.model.events import DetectionRecorded, Scored
 from wmledger.model.findings import Evidence, Match, Verdict
 from wmledger.projections.catalog import Scope
 
@@ -45,7 +45,7 @@ def restate(
     doubt = None
     if finding.match and not match:
         doubt = f"the matched record {finding.match.position} no longer applies"
-    elif unseen := sorted(set(now.keys) - was_tested):
+    elif unseen := sorted(set(now.keys if isinstance(event, DetectionRecorded) else now.marking) - was_tested):
         doubt = f"{unseen[0]} was not tested"
     elif not match and earliest_new_record is not None and earliest_new_record <= event.valid_at:
         doubt = "an earlier generation was recorded since"
