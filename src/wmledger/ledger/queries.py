@@ -16,8 +16,9 @@ from wmledger.model.findings import Verdict
 from wmledger.model.results import Coverage, Lineage, Listing, Review, Shown, VerdictRow
 from wmledger.model.times import FOREVER, MICROSECOND, Known, Point, When
 from wmledger.projections.coverage import fold_coverage
+from wmledger.projections.revisions import revise
 from wmledger.store.log import Entry, Selection, page, position_at
-from wmledger.store.projector import revisions_of
+from wmledger.store.projector import amendments_of, revisions_of
 
 
 def _event_types(names: Collection[str]) -> list[type[Event]]:
@@ -154,6 +155,9 @@ class Queries(Session):
         known = point.known_position
         with self._database.connect() as connection:
             entry = self._entry(connection, position, known)
+            if isinstance(entry.event, events.AMENDMENT_TYPES):
+                # Only the root of a chain of amendments has a stored revision.
+                entry = Entry(entry.event, revise(entry.event, amendments_of(connection, entry.event, known)))
             related = [each.event for each in page(connection, Selection(known, targets=[position]), 200)]
         shown = Shown(known, entry.event, entry.standing, related, None, None, None, None)
         if not isinstance(entry.event, Scored):
