@@ -25,7 +25,8 @@ def private_environment(tmp_path, monkeypatch):
 def postgres():
     if not find_binaries() and not os.environ.get("CI"):
         pytest.skip("PostgreSQL's server is not installed")
-    with Postgres() as server:
+    # Only a power cut would show the difference.
+    with Postgres(fsync=False) as server:
         yield server
 
 

@@ -18,7 +18,8 @@ def find_binaries():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, fsync=True):
+        self.fsync = fsync
         self.binaries = find_binaries()
         self.folder = Path(tempfile.mkdtemp(prefix="wmledger-postgres-"))
         # The server refuses to run as root.
@@ -38,6 +39,7 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -c max_connections=300"
+        options += f" -c fsync={self.fsync}"
         self._run("pg_ctl", "start", "-w", "-D", self.data, "-o", options, "-l", self.folder / "log")
 
     def stop(self, mode="immediate"):
