@@ -33,7 +33,6 @@ def upgrade() -> None:
         _required("body", blob),
     )
     op.create_index("events_by_type", "events", ["type", "position"])
-    op.create_index("events_by_recorded_at", "events", ["recorded_at", "position"])
     for column, unique in (("target", False), ("identity", True)):
         present = sa.text(f"{column} IS NOT NULL")
         op.create_index(
@@ -68,8 +67,8 @@ def upgrade() -> None:
     _refuse_changes("events", "nodes", "tokenizers")
     if op.get_bind().dialect.name == "postgresql":
         # ANALYZE would copy sample values into pg_statistic, where erasure does not reach.
-        for table in ("secrets", "contents"):
-            op.execute(f"ALTER TABLE {table} ALTER COLUMN sealed SET STATISTICS 0")
+        for table, column in (("secrets", "sealed"), ("contents", "sealed"), ("fingerprints", "fingerprint")):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN {column} SET STATISTICS 0")
 
 
 def _refuse_changes(*tables: str) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from wmledger.integrity import merkle, notes
 from wmledger.ledger.examiner import fingerprint_prf, fingerprint_rows, prints_of
-from wmledger.ledger.history import History, endorsement_text
+from wmledger.ledger.history import History, SigningEvent, endorsement_text
 from wmledger.ledger.keysmith import Keysmith
 from wmledger.ledger.session import Session
 from wmledger.model import events
@@ -45,6 +45,13 @@ def _check_frontier(frontier: merkle.Frontier, stored: bytes) -> None:
         first += 1 << level
     if stored != peaks:
         raise _bad(first, "the tree has a node that no events lie under")
+
+
+def _is_endorsed(event: SigningEvent, before: str) -> bool:
+    try:
+        return notes.open_note(getattr(event, "endorsement", ""), [before]) == endorsement_text(event.verifier_key)
+    except IntegrityError:
+        return False
 
 
 class Verifier:
@@ -144,7 +151,7 @@ class Verifier:
     ) -> None:
         keys = [event.verifier_key for event in history.signing_events]
         for before, event in zip(keys, history.signing_events[1:], strict=False):
-            if notes.open_note(getattr(event, "endorsement", ""), [before]) != endorsement_text(event.verifier_key):
+            if not _is_endorsed(event, before):
                 raise _bad(event.position, "the signing key was not endorsed by the one before")
         if trusted is not None and trusted.strip() not in keys:
             raise _bad(1, "the given verifier key is not one of this log's")
