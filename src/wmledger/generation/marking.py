@@ -70,21 +70,13 @@ class _Processor(LogitsProcessor):
         self._length = input_ids.shape[1]
 
         logits = scores.float().cpu().numpy()
-        live = np.flatnonzero(logits > -np.inf)
-        rows, tokens = np.divmod(live, logits.shape[1])
-        bounds = np.searchsorted(rows, np.arange(len(logits) + 1))
-        values = logits.take(live).astype(np.float64)
-        values = np.exp(values - np.maximum.reduceat(values, bounds[:-1])[rows])
-        values /= np.add.reduceat(values, bounds[:-1])[rows]
-        candidates, edges = tokens.astype(np.uint32), bounds.tolist()
-        marked = np.concatenate(
-            [
-                sampler.reweigh(candidates[low:high], values[low:high])
-                for sampler, low, high in zip(self._samplers, edges, edges[1:], strict=False)
-            ]
-        )
-        with np.errstate(divide="ignore"):
-            # The filters have just made `scores` anew, unless there were none and nothing is -inf.
-            out = logits if len(live) < logits.size else logits.copy()
-            out.put(live, np.log(marked))
+        out = np.full(logits.shape, -np.inf, np.float32)
+        # Row by row, so that even an unfiltered vocabulary stays in the processor's cache.
+        for sampler, row, marked_row in zip(self._samplers, logits, out, strict=True):
+            [candidates] = (row > -np.inf).nonzero()
+            values = row[candidates]
+            weights = np.exp(values - values.max(), dtype=np.float64)
+            marked = sampler.reweigh(candidates.astype(np.uint32), weights / weights.sum())
+            [possible] = (marked > 0).nonzero()
+            marked_row[candidates[possible]] = np.log(marked[possible])
         return torch.from_numpy(out).to(scores.device, scores.dtype)

@@ -17,14 +17,18 @@ from numpy.typing import NDArray
 
 from wmledger.model.errors import InputError
 from wmledger.scoring.grams import Batch, Grams
-from wmledger.scoring.kernels import LOW, Floats, Hashes, Indexes, Symbols, helper, kernel, u64
+from wmledger.scoring.kernels import LOW, Flags, Floats, Hashes, Indexes, Symbols, helper, kernel, mix, u64
 from wmledger.scoring.rules import favour_green
 from wmledger.scoring.schemes.base import Config, GramScheme, OpenShare, Width, check_range
+
+Bitmaps = NDArray[np.uint8]
 
 PUBLIC_KEY = 15485863
 TABLE_SIZE = 1_000_003
 CACHE_BYTES = 160 << 20
 """For the lefthash lists of the commonest tokens; pages are only touched as lists are made."""
+MEMO_BITS = 23
+"""Selfhash has too many seeds to keep lists, so it remembers up to 2^bits single answers instead."""
 
 
 @helper
@@ -81,11 +85,12 @@ def _reaches_head(token: int, swaps: Symbols) -> bool:
         place, step = int(swaps[place]), place + 1
 
 
-@kernel(lambda seeds, symbols, slots, lists, made, size, count: 6 * (count + 624) * len(seeds))
+@kernel(lambda size, count, seeds, *_: 6 * (count + 624) * len(seeds))
 def _green(
-    seeds: Hashes, symbols: Symbols, slots: Indexes, lists: NDArray[np.uint8], made: Any, size: int, count: int
+    size: int, count: int, seeds: Hashes, symbols: Symbols, slots: Indexes, lists: Bitmaps, made: Flags, memo: Hashes
 ) -> Floats:
-    """1 for each green token. Row `slot` of `lists` keeps that seed's list as a bitmap; slot -1 keeps none."""
+    """1 for each green token. Row `slot` of `lists` keeps that seed's list as a bitmap. With slot -1,
+    `memo` keeps just this answer, in the low bit of a word that names the seed and the token."""
     out = np.zeros(len(seeds))
     words = np.empty(624 + count, np.uint32)
     order = np.empty(size, np.uint32)
@@ -94,7 +99,11 @@ def _green(
         if token >= size:
             continue
         if slot < 0:
-            out[n] = _reaches_head(token, _swaps(seeds[n], size, words))
+            question = (seeds[n] << u64(32)) | u64(4 * token + 2)
+            at = mix(question) & u64(len(memo) - 1)
+            if memo[at] ^ question > u64(1):
+                memo[at] = question | u64(_reaches_head(token, _swaps(seeds[n], size, words)))
+            out[n] = memo[at] & u64(1)
             continue
         bitmap = lists[slot]
         if not made[slot]:
@@ -121,7 +130,15 @@ class _Lists:
         self.made = np.zeros(len(self.lists), np.bool_)
         self.slot_of = np.full(size + 1, -1, np.int64)
         self.seen = np.zeros(size + 1, np.int64)
-        self.used = 0
+        self.used = self.asked = 0
+        self._memo = np.zeros(1, np.uint64)
+
+    def memo(self, questions: int) -> Hashes:
+        """It grows with use, so that one text pays for no large table."""
+        self.asked += questions
+        if len(self._memo) < min(self.asked, 1 << MEMO_BITS):
+            self._memo = np.zeros(1 << min(self.asked.bit_length() + 4, MEMO_BITS), np.uint64)
+        return self._memo
 
     def slots(self, previous: Symbols) -> Indexes:
         """A list is worth keeping from its third use."""
@@ -192,9 +209,10 @@ class HfGreenList(GramScheme[HfGreenListConfig]):
         return [{"seeding_scheme": "lefthash", "context_width": 1}, *selfhash, *padded]
 
     @cached_property
-    def _table(self) -> Hashes:
-        table: Hashes = shuffle_head(u64(self.config.hashing_key % 2**32), TABLE_SIZE, TABLE_SIZE) + u64(1)
-        return table
+    def _table(self) -> Symbols:
+        """Only the entries that this vocabulary reads. The last stands for ids outside it."""
+        head = min(self.config.vocab_size + 1, TABLE_SIZE)
+        return shuffle_head(u64(self.config.hashing_key % 2**32), TABLE_SIZE, head) + np.uint32(1)
 
     def seeds(self, grams: Grams) -> Hashes:
         """The engine's seeds: products mod 2^64 - 1."""
@@ -207,7 +225,7 @@ class HfGreenList(GramScheme[HfGreenListConfig]):
             total = low + ((high << u64(32)) | (high >> u64(32)))
             total += total < low
             return np.asarray(np.where(total == u64(2**64 - 1), u64(0), total))
-        hashed = self._table[np.vstack([grams.contexts, grams.symbols]) % TABLE_SIZE]
+        hashed = self._table.take(np.vstack([grams.contexts, grams.symbols]), mode="clip").astype(np.uint64)
         least = (hashed * hashed[-1] * u64(key % 2**64)).view(np.int64).min(axis=0)
         seeds: Hashes = least.view(np.uint64) - (least < 0)
         return seeds
@@ -226,7 +244,8 @@ class HfGreenList(GramScheme[HfGreenListConfig]):
                 _Lists.current = _Lists(self, size)
             kept = _Lists.current
             slots = np.full(len(grams.symbols), -1) if self.selfhash else kept.slots(grams.contexts[0])
-            return _green(self.seeds(grams), grams.symbols, slots, kept.lists, kept.made, size, self.count)
+            memo = kept.memo(len(slots) if self.selfhash else 0)
+            return _green(size, self.count, self.seeds(grams), grams.symbols, slots, kept.lists, kept.made, memo)
 
     def apply(self, grams: Grams, probabilities: Floats, rng: np.random.Generator) -> Floats:
         considered = np.argsort(-probabilities, kind="stable")[: 40 if self.selfhash else None]

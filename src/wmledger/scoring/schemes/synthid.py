@@ -167,8 +167,10 @@ class HfSynthId(SynthId[HfSynthIdConfig]):
 
     def state_bits(self, states: Hashes) -> Hashes:
         bits = np.zeros(len(states), np.uint64)
-        for layer, key in enumerate(self.keys):
-            bits |= self._g(states, key) << u64(layer)
+        layers = np.arange(self.layers, dtype=np.uint64)[:, None]
+        for start in range(0, len(states), 1024):  # all layers at once, in parts that fit the cache
+            part = slice(start, start + 1024)
+            bits[part] = (self._g(states[part], self.keys[:, None]) << layers).sum(axis=0)
         return bits
 
     def null(self) -> tuple[Floats, float]:
