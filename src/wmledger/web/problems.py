@@ -12,7 +12,7 @@ from wmledger.model import errors
 from wmledger.model.content import BadRow
 
 _CALLER_FAULTS = {errors.InputError: 422, errors.NotFoundError: 404, errors.RefusedError: 409}
-_SERVER_FAULTS = {
+_SERVER_FAULTS: dict[type, str] = {
     errors.StorageError: "the ledger's database is not available; try again",
     errors.MasterKeyError: "this replica does not hold the ledger's master key",
     errors.IntegrityError: "the ledger failed an integrity check; its operator should run `wmledger verify`",

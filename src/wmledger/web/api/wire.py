@@ -65,7 +65,9 @@ def answer(value: object, status: int = 200) -> Response:
 
 def described(*answers: Any, takes: type | None = None) -> dict[str, Any]:
     """A route's arguments, for one that gives one of `answers`. `gather_schemas` finishes the job."""
-    (problem, taken, *given), schemas = msgspec.json.schema_components([Problem, takes, *answers], _REFERENCE)
+    (problem, taken, *given), schemas = msgspec.json.schema_components(
+        [Problem, takes, *answers], ref_template=_REFERENCE
+    )
 
     def content(schema: dict[str, Any]) -> dict[str, Any]:
         return {"content": {"application/json": {"schema": schema}}}
@@ -80,7 +82,7 @@ def described(*answers: Any, takes: type | None = None) -> dict[str, Any]:
 
 def gather_schemas(document: dict[str, Any]) -> dict[str, Any]:
     """Move each route's schemas to where they are referred to, and spell out what an `Event` can be."""
-    kinds, schemas = msgspec.json.schema_components(EVENT_TYPES.values(), _REFERENCE)
+    kinds, schemas = msgspec.json.schema_components(EVENT_TYPES.values(), ref_template=_REFERENCE)
     for operations in document["paths"].values():
         for operation in operations.values():
             schemas |= operation.pop("x-schemas", {})

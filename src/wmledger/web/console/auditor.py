@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from wmledger.model.events import EVENT_TYPES
 from wmledger.model.findings import Verdict
+from wmledger.model.results import VerdictRow
 from wmledger.web.console.pages import first, render
 from wmledger.web.console.timeline import lay_out
 from wmledger.web.console.visits import Reader, Staff, asked
@@ -67,7 +68,8 @@ def report_page(visit: Reader, valid_from: str = "") -> Response:
     year_ago = (end.replace(day=15) - timedelta(days=335)).date().replace(day=1)
     start = valid_from.strip() or max(year_ago.isoformat(), "1970-01-01")
     period = {"valid_from": start, **visit.as_of}
-    counts, decisions, restated, totals = Counter[str](), Counter[str](), [], Counter[str]()
+    counts, decisions, totals = Counter[str](), Counter[str](), Counter[str]()
+    restated: list[VerdictRow] = []
     for row in ledger.verdicts(**period):
         counts[row.verdict] += 1
         decisions.update([row.review.decision] if row.review else [])

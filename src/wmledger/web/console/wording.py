@@ -10,7 +10,7 @@ from wmledger.model import events
 from wmledger.model.findings import Evidence
 
 MEANINGS = {
-    "matched": "We output this text. That does not say that we were its first author.",
+    "matched": "It matches a recorded output of ours. That does not say that we were its first author.",
     "watermarked": "It carries the mark of one of our keys.",
     "untrusted": "It carries our mark, but under a key that had leaked by then. Anyone could have made it.",
     "inconclusive": "It could not be tested.",
