@@ -8,7 +8,9 @@ import json
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ from wmledger.store.schema import REVISION
 from wmledger.store.vacuum import rewrite_tables
 
 LOCK_WAIT_SECONDS = 900
+_ROWS_PER_INSERT = 100
+_LOCK_POSTGRESQL = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8605673218473887090)"
 _PRAGMAS = ("synchronous=FULL", "secure_delete=ON", "cache_size=-200000", "journal_size_limit=67108864")
 
 
@@ -46,7 +50,8 @@ class Database:
                 self.engine = sa.create_engine(url.set(drivername="postgresql+psycopg"), pool_size=16, **options)
         else:
             raise InputError(f"a ledger is an SQLite file or a postgresql:// URL, not {url.get_backend_name()}")
-        self._driver_error: type[Exception] = self.engine.dialect.loaded_dbapi.Error
+        self._errors: tuple[type[Exception], ...] = sa.exc.SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error
+        self._writer: Connection | None = None
         self._one_writer = threading.Lock()
 
     def _open_file(self) -> sqlite3.Connection:
@@ -59,43 +64,67 @@ class Database:
         return connection
 
     def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
         self.engine.dispose()
+
+    def _failure(self, error: Exception) -> StorageError:
+        # A restarted server leaves every pooled connection dead.
+        self.engine.dispose()
+        cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
+        return StorageError(f"{self.name}: {cause}")
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except (sa.exc.SQLAlchemyError, self._driver_error) as error:
-            # A restarted server leaves every pooled connection dead.
-            self.engine.dispose()
-            cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
-            raise StorageError(f"{self.name}: {cause}") from None
-
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
-        with self.connect() as connection:
-            cursor = connection.connection.cursor()
-            cursor.execute(begin)
-            try:
-                yield connection
-                cursor.execute("COMMIT")
-            except BaseException:
-                with suppress(self._driver_error):
-                    cursor.execute("ROLLBACK")
-                raise
+        except self._errors as error:
+            raise self._failure(error) from None
 
     @contextmanager
     def exclusive(self) -> Iterator[Connection]:
         """A transaction under the ledger's one write lock. Readers are not held up."""
-        begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8605673218473887090)"
-        with self._one_writer, self._transaction("BEGIN IMMEDIATE" if self.path else begin) as connection:
-            yield connection
+        with self._one_writer:
+            try:
+                cursor = self._begin()
+                assert self._writer is not None
+                yield self._writer
+                cursor.execute("COMMIT")
+            except BaseException as error:
+                self._drop_writer()
+                if isinstance(error, self._errors):
+                    raise self._failure(error) from None
+                raise
+
+    def _begin(self) -> Any:
+        """The writing connection is kept open, since checking one out costs a third of an append."""
+        begin = "BEGIN IMMEDIATE" if self.path else _LOCK_POSTGRESQL
+        if self._writer is not None:
+            try:
+                return _cursor(self._writer).execute(begin)
+            except self._errors:
+                if self.path:
+                    raise
+                # The server may have restarted since it was last used.
+                self._drop_writer()
+        self._writer = self.engine.connect()
+        return _cursor(self._writer).execute(begin)
+
+    def _drop_writer(self) -> None:
+        if self._writer is not None:
+            _end(self._writer)
+            self._writer = None
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        with self._transaction("BEGIN" if self.path else "BEGIN ISOLATION LEVEL REPEATABLE READ") as connection:
-            yield connection
+        with self.connect() as connection:
+            try:
+                run(connection, "BEGIN" if self.path else "BEGIN ISOLATION LEVEL REPEATABLE READ")
+                yield connection
+            finally:
+                _end(connection)
 
     def revision(self, connection: Connection) -> str | None:
         exists = "SELECT name FROM sqlite_master WHERE name = 'alembic_version'"
@@ -159,28 +188,57 @@ class Database:
                 raise StorageError("a long reader keeps old bytes in the WAL; run this command again once it ends")
 
 
+def _end(connection: Connection) -> None:
+    """Roll back and give the connection up; one that cannot even do that is thrown away."""
+    try:
+        connection.connection.cursor().execute("ROLLBACK")
+    except (sa.exc.SQLAlchemyError, connection.dialect.loaded_dbapi.Error):
+        connection.invalidate()
+    connection.close()
+
+
+def _cursor(connection: Connection) -> Any:
+    """One driver cursor for each connection, since psycopg's are slow to make."""
+    info = connection.connection.info
+    if "cursor" not in info:
+        cursor = info["cursor"] = connection.connection.cursor()
+        if adapters := getattr(cursor, "adapters", None):
+            # For COPY, psycopg would pick a dumper for bytea that is written in Python.
+            adapters.register_dumper(None, adapters.get_dumper(bytes, "b"))
+    return info["cursor"]
+
+
+@cache
+def _insert_sql(table: Table, rows: int) -> str:
+    row = f"({','.join('?' * len(table.c))})"
+    return f"INSERT INTO {table.name} ({', '.join(table.c.keys())}) VALUES {','.join([row] * rows)}"
+
+
 def insert(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
     """Bulk insert of tuples in the table's column order, straight to the driver."""
-    if not rows:
-        return
-    cursor: Any = connection.connection.cursor()
-    into = f"{table.name} ({', '.join(table.c.keys())})"
-    if connection.dialect.name == "sqlite":
-        cursor.executemany(f"INSERT INTO {into} VALUES ({','.join('?' * len(rows[0]))})", rows)
-    elif len(rows) == 1:
-        cursor.execute(f"INSERT INTO {into} VALUES ({','.join(['%s'] * len(rows[0]))})", rows[0])
+    if len(rows) < 2:
+        for row in rows:
+            run(connection, _insert_sql(table, 1), *row)
+    elif connection.dialect.name == "sqlite":
+        whole = len(rows) - len(rows) % _ROWS_PER_INSERT
+        groups = ([*chain(*rows[at : at + _ROWS_PER_INSERT])] for at in range(0, whole, _ROWS_PER_INSERT))
+        _cursor(connection).executemany(_insert_sql(table, _ROWS_PER_INSERT), groups)
+        _cursor(connection).executemany(_insert_sql(table, 1), rows[whole:])
     else:
-        with cursor.copy(f"COPY {into} FROM STDIN (FORMAT BINARY)") as copy:
+        sql = f"COPY {table.name} ({', '.join(table.c.keys())}) FROM STDIN (FORMAT BINARY)"
+        with _cursor(connection).copy(sql) as copy:
             copy.set_types([{int: "int8", str: "text", bytes: "bytea"}[c.type.python_type] for c in table.c])
             for row in rows:
                 copy.write_row(row)
 
 
-def run(connection: Connection, sql: str, *parameters: Any) -> Any:
+def run(connection: Connection, sql: str, *parameters: Any) -> list[Any]:
     """A fixed statement on the path of every append, straight to the driver. Parameters are `?`."""
-    cursor = connection.connection.cursor()
-    cursor.execute(sql if connection.dialect.name == "sqlite" else sql.replace("?", "%s"), parameters)
-    return cursor
+    cursor = _cursor(connection)
+    if connection.dialect.name == "sqlite":
+        return list(cursor.execute(sql, parameters))
+    cursor.execute(sql.replace("?", "%s"), parameters)
+    return [] if cursor.rownumber is None else list(cursor.fetchall())
 
 
 def stream(connection: Connection, table: Table) -> Iterator[Sequence[Sequence[Any]]]:
@@ -188,7 +246,8 @@ def stream(connection: Connection, table: Table) -> Iterator[Sequence[Sequence[A
     select = f"SELECT {', '.join(table.c.keys())} FROM {table.name}"
     size = 1 if table.name == "tokenizers" else 100 if table.name == "contents" else 5000
     if connection.dialect.name == "sqlite":
-        cursor = run(connection, select)
+        cursor: Any = connection.connection.cursor()
+        cursor.execute(select)
         yield from iter(lambda: cursor.fetchmany(size), [])
         return
     run(connection, f"DECLARE every_row BINARY NO SCROLL CURSOR FOR {select}")
@@ -208,8 +267,12 @@ def earliest_holders(connection: Connection, values: list[int], known: int, most
             f"SELECT value, (SELECT json_group_array(position) FROM ({holders})) FROM json_each(?) "
             "WHERE EXISTS (SELECT 1 FROM fingerprints WHERE fingerprint = value)"
         )
-        rows = ((value, json.loads(found)) for value, found in run(connection, sql, known, most, json.dumps(values)))
+        rows: Iterator[Any] = (
+            (value, json.loads(found)) for value, found in run(connection, sql, known, most, json.dumps(values))
+        )
     else:
         sql = f"SELECT * FROM (SELECT value, ARRAY({holders}) AS found FROM unnest(?::bigint[]) AS value OFFSET 0) AS x"
-        rows = run(connection, sql + " WHERE cardinality(found) > 0", known, most, f"{{{json.dumps(values)[1:-1]}}}")
+        rows = iter(
+            run(connection, sql + " WHERE cardinality(found) > 0", known, most, f"{{{json.dumps(values)[1:-1]}}}")
+        )
     return {value: found for value, found in rows if found}

@@ -1,5 +1,6 @@
 """Reads the log. Every read is bounded by a known position, so its answer never changes."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -55,7 +56,7 @@ class Selection:
 
 
 def read_head(connection: Connection) -> Head:
-    rows = run(connection, f"SELECT {', '.join(Head._fields)} FROM head").fetchall()
+    rows = run(connection, f"SELECT {', '.join(Head._fields)} FROM head")
     if len(rows) != 1:
         raise IntegrityError(f"the table `head` should have one row, and has {len(rows)}")
     return Head(*rows[0])
@@ -72,10 +73,15 @@ def parse(position: int, body: bytes) -> Any:
 
 
 def position_at(connection: Connection, time: datetime) -> int:
-    """The last position recorded by then, or 0."""
-    c = events.c
-    query = sa.select(c.position).where(c.recorded_at <= to_micros(time))
-    return connection.scalar(query.order_by(c.recorded_at.desc(), c.position.desc()).limit(1)) or 0
+    """The last position recorded by then, or 0. `recorded_at` never decreases, so it needs no index."""
+
+    def recorded_at(position: int) -> int:
+        found = run(connection, "SELECT recorded_at FROM events WHERE position = ?", position)
+        if not found:
+            raise IntegrityError(f"position {position}: the event is missing")
+        return int(found[0][0])
+
+    return bisect_right(range(1, read_head(connection).size + 1), to_micros(time), key=recorded_at)
 
 
 def _query(selection: Selection) -> Any:

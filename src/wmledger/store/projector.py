@@ -89,7 +89,7 @@ def revisions_of(connection: Connection, types: Sequence[type[Event]], known: in
 
 
 def has_records(connection: Connection) -> bool:
-    return run(connection, "SELECT 1 FROM arrivals LIMIT 1").fetchone() is not None
+    return bool(run(connection, "SELECT 1 FROM arrivals LIMIT 1"))
 
 
 class Arrivals:
