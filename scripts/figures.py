@@ -62,9 +62,15 @@ def outputs(scheme: str, temperature: float) -> list[str]:
     return [each.text or "" for each in made]
 
 
-def trial(scheme: str, temperature: float, *, three_keys: bool = False) -> TextTrial:
-    others = {f"other {name}": detector(name, "other") for name in PAIR if three_keys}
-    return TextTrial(Bench({scheme: detector(scheme), **others}, ALPHA), outputs(scheme, temperature), seed=1)
+def trial(scheme: str, temperature: float) -> TextTrial:
+    return TextTrial(Bench({scheme: detector(scheme)}, ALPHA), outputs(scheme, temperature), seed=1)
+
+
+def handling_trial(scheme: str) -> TextTrial:
+    """Three keys, and twice the texts, because these rates lie near their target."""
+    made = corpus.model_outputs(scheme, config(scheme, "handling"), 200, 0.7, 21 + PAIR.index(scheme))
+    keys = {scheme: detector(scheme, "handling"), **{f"other {name}": detector(name, "other") for name in PAIR}}
+    return TextTrial(Bench(keys, ALPHA), [each.text or "" for each in made], seed=1)
 
 
 def surprisals(text: str, temperature: float) -> tuple[list[int], Floats]:
@@ -107,7 +113,7 @@ def draw(name: str, title: str, by_scheme: dict[str, list[Measure]]) -> None:
 
 
 def handling() -> None:
-    found = {name: report(name, trial(name, 0.7, three_keys=True).handled(corpus.english_prose(3000))) for name in PAIR}
+    found = {name: report(name, handling_trial(name).handled(corpus.english_prose(3000))) for name in PAIR}
     for name, measures in found.items():
         rates, overlaps = ([c.value or 0 for c in cells if c.subject == OURS] for cells in tables(measures).values())
         expect(f"{name}: at least 0.98 of clean texts", value(measures, "clean", OURS) >= 0.98)
@@ -131,7 +137,7 @@ def weights() -> None:
 def edits() -> None:
     found = {name: report(name, trial(name, 0.7).edited()) for name in ("aligned", "gumbel")}
     aligned = trial("aligned", 0.7)
-    clean = np.mean(aligned.bench.detected([Content(text) for text in aligned.marked]))
+    clean = float(np.mean(aligned.bench.detected([Content(text) for text in aligned.marked])))
     expect(f"aligned: at least 0.95 clean ({clean:.2f})", clean >= 0.95)
     expect("aligned: at least 0.50 at 20%", value(found["aligned"], 20, OURS) >= 0.5)
     twice = value(found["aligned"], 30, OURS) >= 2 * value(found["gumbel"], 30, OURS)

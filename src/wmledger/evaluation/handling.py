@@ -51,9 +51,9 @@ class Pasted(NamedTuple):
 
 def pasted(passage: str, words: Sequence[str], handle: Callable[[str], str], rng: np.random.Generator) -> Pasted:
     """The passage at a random place in a random stretch of `words`, all of it handled alike."""
-    first = rng.integers(max(1, len(words) - HOST_WORDS))
+    first = int(rng.integers(max(1, len(words) - HOST_WORDS)))
     host = words[first : first + HOST_WORDS]
-    at = rng.integers(len(host) + 1)
+    at = int(rng.integers(len(host) + 1))
     before, passage, after = (handle(part) for part in (" ".join(host[:at]), passage, " ".join(host[at:])))
     return Pasted(f"{before}\n\n{passage}\n\n{after}", len(before) + 2, len(before) + 2 + len(passage))
 
@@ -71,6 +71,6 @@ def stitched(sources: Sequence[Symbols], piece: int, length: int, rng: np.random
     """A forgery that needs no key: runs of `piece` tokens, each from a random place in a random source."""
     tokens: list[int] = []
     for _ in range(-(-length // piece)):
-        source = sources[rng.integers(len(sources))]
+        source = sources[int(rng.integers(len(sources)))]
         tokens += source[rng.integers(max(1, len(source) - piece + 1)) :][:piece].tolist()
     return tokens[:length]

@@ -1,8 +1,9 @@
 """Tests many contents against many keys.
 
-A content is cut into overlapping segments, and each segment is tested in each of its views. These
-pieces share the content's alpha equally. Segments keep time linear and memory flat, and stop the
-early part of a long document from using up the contexts of a marked passage further on.
+A content is cut into overlapping segments, and each segment is tested in each of its views. Segments
+share the content's alpha equally; within one, the most repaired view takes half, and the others share
+the rest. Segments keep time linear and memory flat, and stop the early part of a long document from
+using up the contexts of a marked passage further on.
 """
 
 import math
@@ -62,8 +63,9 @@ def _pieces(index: int, content: Content, by_text: bool) -> Iterator[Piece]:
     for start in starts:
         part = data[start : start + size]
         given, forms = (part, views(part)) if isinstance(part, str) else (None, {"given": part})
-        log_share, counted = -math.log(len(starts) * len(forms)), 1 if start == starts[-1] else 15 / 16
-        for view, form in forms.items():
+        counted = 1 if start == starts[-1] else 15 / 16
+        for number, (view, form) in enumerate(forms.items(), 1):
+            log_share = -math.log(len(starts) * (min(2, number) if number == len(forms) else 2 * (len(forms) - 1)))
             yield Piece(index, start, view, log_share, given, form, counted * (view == "given"))
 
 

@@ -19,6 +19,9 @@ BLOCK = 16
 WHOLE_SHARES = {512: 0.8, 1024: 0.2}
 """The share of alpha that the whole sequence keeps when windows are tried too, by positions scored.
 A long text that is marked throughout has evidence to spare; a passage within one does not."""
+USUAL_BLOCKS = 6, 24
+USUAL_SHARES = 3
+"""Windows as long as a usual answer, 96 to 384 positions, get this many times the alpha of other scales."""
 STRENGTH = 0.85
 """The best window overstates a mark, and a mark is uneven, so a passage need only be this part as strong."""
 SWITCH_NATS = 9.0
@@ -59,7 +62,7 @@ def _block_totals(scores: Floats, start: int, stop: int, rate: float, totals: Fl
 def _best_window(totals: Floats, blocks: int, rate: float) -> tuple[float, int, int, int]:
     """The corrected ln p of the best window, its first block, its size, and how many were tried."""
     mean, variance = moments(rate)
-    best, best_start, best_size, scales, tried, size = 0.0, 0, blocks, 0, 0, 2
+    best, best_start, best_size, shares, tried, size = 0.0, 0, blocks, 0, 0, 2
     while 3 * size <= 2 * blocks:
         stride, last = max(1, size // 4), blocks - size
         top, top_start, count = totals[blocks] - totals[last], last, 1
@@ -68,15 +71,15 @@ def _best_window(totals: Floats, blocks: int, rate: float) -> tuple[float, int, 
             if totals[start + size] - totals[start] > top:
                 top, top_start = totals[start + size] - totals[start], start
         # A short last block counts as full, and a weak window as no evidence; both are conservative.
-        n = size * BLOCK
+        n, share = size * BLOCK, USUAL_SHARES if USUAL_BLOCKS[0] <= size <= USUAL_BLOCKS[1] else 1
         if top > n * mean + 2 * math.sqrt(n * variance):
-            log_p = log_tail(n, top, rate) + math.log(count)
+            log_p = log_tail(n, top, rate) + math.log(count / share)
             if log_p < best:
                 best, best_start, best_size = log_p, top_start, size
-        scales += 1
+        shares += share
         tried += count
         size = size // 2 * 3 if size & (size - 1) == 0 else size // 3 * 4
-    return best + math.log(max(scales, 1)), best_start, best_size, tried
+    return best + math.log(max(shares, 1)), best_start, best_size, tried
 
 
 @kernel(lambda scores, bounds, *_: len(scores) // 2 + 50 * len(bounds))
