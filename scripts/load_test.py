@@ -21,6 +21,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -84,13 +85,13 @@ class Tally:
     interrupted: int = 0
 
 
-def work(number: int, token: str, ports: list[int], deadline: float) -> Tally:
+def work(number: int, token: str, ports: list[int], stop: Event) -> Tally:
     """A batch that got no answer is sent again as it was. A detection is not idempotent, so it is dropped."""
     rng, texts, tally = random.Random(number), outputs(), Tally()
     with closing(Client(token, ports)) as client:
         for step in count():
             start, [kind] = time.monotonic(), rng.choices(list(MIX), list(MIX.values()))
-            if start >= deadline:
+            if stop.is_set():
                 break
             rows = [{"id": f"{number}-{step}-{i}", "text": rng.choice(texts)} for i in range(BATCH)]
             path, body = {
@@ -128,13 +129,18 @@ def measure(location: str, seconds: float, clients: int) -> dict[str, Any]:
                     client.send("/v1/generations", {"deployment": "chat", "items": [{"text": outputs()[0]}]})
                     client.send("/v1/detections", {"text": outputs()[0]})
             rotations = [rotation_is_used_at_once(ledger, token, *pair) for pair in ((a, b), (b, a))]
-            start = time.monotonic()
-            jobs = [pool.submit(work, n, token, [a, b] if n % 2 else [b, a], start + seconds) for n in range(clients)]
-            while time.monotonic() < start + 0.4 * seconds:
-                rotations.append(rotation_is_used_at_once(ledger, token, *((a, b) if len(rotations) % 2 else (b, a))))
-                time.sleep(seconds / 30)
-            time.sleep(max(0, start + seconds / 2 - time.monotonic()))
-            victim.kill()
+            start, stop = time.monotonic(), Event()
+            jobs = [pool.submit(work, n, token, [a, b] if n % 2 else [b, a], stop) for n in range(clients)]
+            try:
+                while time.monotonic() < start + 0.4 * seconds:
+                    pair = (a, b) if len(rotations) % 2 else (b, a)
+                    rotations.append(rotation_is_used_at_once(ledger, token, *pair))
+                    time.sleep(seconds / 30)
+                time.sleep(max(0, start + seconds / 2 - time.monotonic()))
+                victim.kill()
+                time.sleep(seconds / 2)
+            finally:
+                stop.set()
             tallies = [job.result() for job in jobs]
             elapsed = time.monotonic() - start
         logged = [(event.id, event.position) for event in ledger.log() if isinstance(event, Scored) and event.id]

@@ -120,6 +120,13 @@ def test_a_check_with_earlier_knowledge_records_nothing(world):
     assert world.ledger.point() == before
 
 
+def test_a_restated_verdict_is_shown_with_the_alpha_that_decides_it(world):
+    world.ledger.set_policy(alpha=1e-50, valid_at="2026-04-01")
+    page = signed_in(world, "auditor")[0].get(f"/events/{world.late}").text
+    assert 'class="result not_detected"' in page
+    assert "a mark counts at 1e-50 or less" in page
+
+
 def test_no_evidence_is_not_called_human(world):
     client, key = signed_in(world, "analyst")
     page = client.post("/detect", data={"text": outputs("vllm")[0]} | key).text

@@ -57,7 +57,12 @@ def event_page(visit: Staff, position: Position) -> Response:
     shown = visit.ledger.show(position, content=visit.caller.sees_content, **visit.as_of)
     is_scored = isinstance(shown.event, Scored)
     lineage = _lineage(visit, position, visit.point) if is_scored else None
-    return render(visit.request, "event", shown=shown, is_scored=is_scored, lineage=lineage, decisions=DECISIONS)
+    # A verdict is restated under the policy that is now known to have held at its date.
+    row = shown.verdict
+    alpha = row and visit.ledger.policy(valid_at=row.valid_at, known_at=shown.known_position).alpha
+    return render(
+        visit.request, "event", shown=shown, is_scored=is_scored, lineage=lineage, alpha=alpha, decisions=DECISIONS
+    )
 
 
 @router.post("/events/{position}/review")
