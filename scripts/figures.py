@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ from wmledger.scoring.weights import weigh
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 ALPHA = 0.001
+OTHER_MODEL = "distilbert/distilgpt2"
 SEEDS = {("gumbel", 0.7): 11, ("vllm", 0.7): 12, ("aligned", 0.7): 13, ("vllm", 0.3): 14, ("gumbel", 0.3): 15}
 PAIR = ("gumbel", "vllm")
 PASSAGES = 20_000
@@ -73,12 +74,12 @@ def handling_trial(scheme: str) -> TextTrial:
     return TextTrial(Bench(keys, ALPHA), [each.text or "" for each in made], seed=1)
 
 
-def surprisals(text: str, temperature: float) -> tuple[list[int], Floats]:
+def surprisals(text: str, temperature: float, model: str = corpus.MODEL) -> tuple[list[int], Floats]:
     def read() -> tuple[list[int], list[float]]:
-        ends, nats = corpus.language_model().surprisals(text, temperature)
+        ends, nats = corpus.language_model(model).surprisals(text, temperature)
         return ends, nats.tolist()
 
-    ends, nats = corpus.cached("surprisals", (text, temperature), tuple[list[int], list[float]], read)
+    ends, nats = corpus.cached("surprisals", (text, temperature, model), tuple[list[int], list[float]], read)
     return ends, np.array(nats)
 
 
@@ -128,6 +129,8 @@ def weights() -> None:
         cold = trial(name, 0.3)
         measures = found[name] = report(name, cold.by_length([weigh(text, surprisals) for text in cold.marked]))
         expect(f"{name}: at least 0.80 when weighted", value(measures, cold.length, WEIGHTED) >= 0.8)
+        other = cold.by_length([weigh(text, partial(surprisals, model=OTHER_MODEL)) for text in cold.marked])
+        report(f"{name}, weighed with {OTHER_MODEL}", [each for each in other if each.subject == WEIGHTED])
         halved = value(measures, 100, WEIGHTED) >= value(measures, cold.length, PLAIN)
         expect(f"{name}: as many at 100 tokens as the plain test at 200", halved)
     shown = {name: [each for each in measures if each.subject != OURS] for name, measures in found.items()}

@@ -42,7 +42,7 @@ class TextTrial:
 
     def __init__(self, bench: Bench, marked: Sequence[str], seed: int = 0) -> None:
         self.scheme, tokenizer = bench.detectors[bench.key]
-        if tokenizer is None or not marked:
+        if tokenizer is None or not any(marked):
             raise InputError("evaluating text needs a text key and at least one marked text")
         self.bench, self.marked, self.tokenizer = bench, marked, tokenizer
         self.tokens, self.rng = tokenizer.encode(marked), np.random.default_rng(seed)
