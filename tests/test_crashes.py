@@ -25,8 +25,9 @@ def test_running_out_of_room_is_one_clear_error_and_loses_nothing(tmp_path):
     assert errors.total() == 5
 
 
-def test_a_restart_of_postgresql_loses_nothing(postgres):
+def test_a_restart_of_postgresql_loses_nothing(postgres, caplog):
     assert ordeals.restart_postgres(postgres, random.Random(1), 1) > 4 * ordeals.BATCH
+    assert not caplog.records
 
 
 STEPS = [(os, "fsync"), (os, "replace"), (keyring, "add_key"), (Vault, "add_secrets"), (Writer, "sign")]

@@ -79,7 +79,12 @@ class Database:
     def connect(self) -> Iterator[Connection]:
         try:
             with self.engine.connect() as connection:
-                yield connection
+                try:
+                    yield connection
+                except self._errors:
+                    # Or the pool would try to reset a dead connection, and log a traceback.
+                    connection.invalidate()
+                    raise
         except self._errors as error:
             raise self._failure(error) from None
 
