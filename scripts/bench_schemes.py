@@ -97,7 +97,10 @@ def detection_rows(texts: Sequence[Symbols]) -> Iterator[Row]:
     report("gumbel, 100 keys", gumbel, "tokens x keys")
     yield "`gumbel`, 100 keys: tokens x keys over bare AES's blocks", gumbel / aes, ">=", 0.2
 
-    stock = report("transformers' SynthID, batched", stock_synthid_rate(texts[:200]))
+    # Large batches can spend most of their time on fresh memory, so the peer gets its best size.
+    stock = report(
+        "transformers' SynthID, batched", max(stock_synthid_rate(texts[:n]) for n in (25, 50, 100, 200, 800))
+    )
     for name, target in (("vllm", 50), ("sglang", 50), ("trtllm", 50), ("hf-synthid", 20)):
         yield f"`{name}` over transformers' batched SynthID", scheme_rate(name, texts) / stock, ">=", target
 
