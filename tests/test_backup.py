@@ -132,16 +132,25 @@ def fuzzed(rng, data):
 
 
 def restore_fuzzed(data, location, rng, count):
-    while count:
-        if (damaged := fuzzed(rng, data)) != data:
-            Path("bad.backup").write_bytes(damaged)
-            with pytest.raises(LedgerError):
-                Ledger.restore("bad.backup", location).close()
-            count -= 1
+    """Returns how many were refused. A change that means nothing, such as a null for the next row id, may load."""
+    refused, honest = 0, read_tables("source.db")
+    for _ in range(count):
+        Path("bad.backup").write_bytes(fuzzed(rng, data))
+        try:
+            Ledger.restore("bad.backup", location).close()
+        except LedgerError:
+            refused += 1
+            assert_nothing_is_left(location)
+            continue
+        assert read_tables(location) == honest
+        if "://" in location:
+            ordeals.execute(location, "DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
+        else:
+            Path(location).unlink()
+    return refused
 
 
 def test_a_fuzzed_backup_fails_only_with_our_errors_and_leaves_nothing(location):
-    restore_fuzzed(small_backup(), location, random.Random(1), 40)
-    assert_nothing_is_left(location)
+    assert restore_fuzzed(small_backup(), location, random.Random(1), 40) >= 30
     with Ledger.restore("good.backup", location) as ledger:
         assert ledger.status().position == 5

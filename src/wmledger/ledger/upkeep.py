@@ -88,8 +88,9 @@ class Upkeep(Session):
                     Verifier(ledger, connection).run(None, None)
         except BaseException:
             database.close()
-            if made:
-                made.unlink(missing_ok=True)
+            # A cursor that the error still refers to can keep SQLite from removing its side files.
+            for suffix in ("", "-wal", "-shm") if made else ():
+                Path(f"{made}{suffix}").unlink(missing_ok=True)
             raise
         return ledger
 
