@@ -17,7 +17,7 @@ def cluster():
 
 
 def test_a_cluster_gives_the_results_of_one_process_even_when_a_worker_is_killed(any_ledger, cluster, monkeypatch):
-    monkeypatch.setattr(detections, "CLUSTER_ITEMS", 8)
+    monkeypatch.setattr(detections, "CHUNK_ITEMS", 8)
     any_ledger.record("chat", outputs()[:30], valid_at="2026-02-01")
     texts, address = outputs() + outputs("vllm")[:40], cluster.scheduler_address
     alone = any_ledger.detect_many(texts, valid_at="2026-03-01", dry_run=True)

@@ -114,6 +114,13 @@ def test_ids_are_scored_when_their_text_tokenizes_otherwise_and_both_are_kept(le
     assert ledger.show(row.position).content == Content(text, sampler.tokens)
 
 
+def test_marked_ids_do_not_lend_their_mark_to_another_text(ledger, tokenizer):
+    ids = tokenizer.encode(outputs()[0]).ids
+    assert ledger.detect(Content(outputs()[0], ids)).verdict == "watermarked"
+    with pytest.raises(BadRowsError, match="do not spell"):
+        ledger.detect(Content("Something that we never said.", ids))
+
+
 def test_a_secret_in_a_logged_request_reaches_no_table_or_message(ledger, cli, tmp_path):
     request = {"watermark": {"key": "feedfacecafebeef"}, "prompt": "a private prompt"}
     rows = [

@@ -60,7 +60,7 @@ def _new_folder() -> Path:
 @click.command()
 @click.pass_context
 def demo(context: click.Context) -> None:
-    """Tell the leaked-key story on a new ledger, and leave it to explore.
+    """Tell the leaked-key story on a new ledger, to explore.
 
     \b
     Example:

@@ -127,7 +127,7 @@ def detect(files: tuple[str, ...], encoding: str, skip_bad_rows: bool, as_json: 
 def replay(
     positions: tuple[int, ...], content: tuple[str, ...], encoding: str, as_json: bool, **arguments: Any
 ) -> None:
-    """Score detections again, to check them or with later knowledge.
+    """Score detections again: as then, or with what is known now.
 
     Without --known-at, it exits 1 if any result is not what was recorded.
 

@@ -100,7 +100,7 @@ def _print_shown(shown: Shown) -> None:
 @options.as_of
 @options.as_json
 def show(as_json: bool, **arguments: Any) -> None:
-    """Show one event, with its corrections, verdict, content and diff.
+    """Show one event, with its verdict, content and diff.
 
     \b
     Example:

@@ -22,7 +22,7 @@ def init(as_json: bool) -> None:
         found = ledger.status()
     message = (
         f"The ledger is ready at {found.ledger}\nIts master key is {found.master_key_file}\n"
-        "Back that file up, apart from the ledger: without it no key or content can be read."
+        "Back it up, apart from the ledger: without it no key or content can be read."
     )
     if found.position > 1:
         message = f"{found.ledger} already holds a ledger of {found.position:,} events; nothing was changed."
@@ -123,7 +123,7 @@ def backup(file: str, as_json: bool) -> None:
 @click.argument("file", type=click.Path())
 @options.as_json
 def restore(file: str, as_json: bool) -> None:
-    """Make a ledger from a backup; also how one moves to PostgreSQL.
+    """Make a ledger from a backup. This also moves one to PostgreSQL.
 
     \b
     Example:

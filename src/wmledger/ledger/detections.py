@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wmledger.intake.rows import as_items
 from wmledger.ledger.cluster import spread
 from wmledger.ledger.records import Records
-from wmledger.ledger.staging import CHUNK_ITEMS, OnBadRow, staged
+from wmledger.ledger.staging import OnBadRow, staged
 from wmledger.model.content import BadRow, Content, Item, Weights
 from wmledger.model.errors import InputError
 from wmledger.model.events import DetectionRecorded
@@ -19,7 +19,7 @@ from wmledger.model.times import Known, When, spell
 from wmledger.store.vault import Kept
 
 WEIGHED_ITEMS = 16
-CLUSTER_ITEMS = 1000
+CHUNK_ITEMS = 1000
 Examined = tuple[Finding, list[Change] | None, Weights | None]
 
 
@@ -49,22 +49,27 @@ class Detections(Records):
         `valid_at` is when the content is independently known to have existed; a row's own date comes
         first. `known_at` needs `dry_run`. Without `retain`, only a salt is kept.
         """
+        from wmledger.ledger.examiner import Examiner
+
         if known_at is not None and not dry_run:
             raise InputError("a recorded detection uses all that is known; --known-at needs --dry-run")
         point = self.point(known_at=known_at)
         now, known = point.valid_at, point.known_position
         default_time = self._past(valid_at, now, end=True)
         self._check_deployment(deployment)
+        examiner = Examiner(self, known)
 
         def check(items: list[Item]) -> Iterator[Item | BadRow]:
             latest = max(now, self._clock())
             for item in items:
                 if item.valid_at and item.valid_at > latest:
                     yield BadRow(item.source, f"its time, {spell(item.valid_at)}, is in the future")
+                elif problem := item.content.token_ids is not None and examiner.disagreement(item, deployment):
+                    yield BadRow(item.source, problem)
                 else:
                     yield item if item.valid_at else replace(item, valid_at=default_time)
 
-        rows, most = (as_items(inputs, now, end_of_day=True), WEIGHED_ITEMS if weigh_with else CLUSTER_ITEMS if cluster else CHUNK_ITEMS)
+        rows, most = (as_items(inputs, now, end_of_day=True), WEIGHED_ITEMS if weigh_with else CHUNK_ITEMS)
         with staged(rows, check, on_bad_row, self._progress, "Detecting", most) as chunks:
             for items, examined in spread(self, cluster, Detections._examine, chunks, known, deployment, weigh_with):
                 positions = (

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from wmledger.ledger.keysmith import Keysmith
 from wmledger.ledger.session import Session
-from wmledger.model.content import Content, Weights
+from wmledger.model.content import Content, Item, Weights
 from wmledger.model.events import EditRecorded, Record
 from wmledger.model.findings import Change
 from wmledger.model.times import to_micros
@@ -25,6 +25,13 @@ from wmledger.store.database import earliest_holders, insert
 from wmledger.store.projector import has_records
 from wmledger.store.vault import INDEX
 from wmledger.verdicts import Answer, Question, judge
+
+SLACK_CHARACTERS = 64
+"""Token ids may hold this much more than the text, such as a stop string."""
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.replace("\ufffd", "").split())
 
 
 class Case(NamedTuple):
@@ -80,6 +87,23 @@ class Examiner:
         if content.token_ids is None or content.text is not None:
             return [content]
         return [Content(text=each.decode(content.token_ids)) for each in self.tokenizers(case.deployment)]
+
+    def disagreement(self, item: Item, deployment: str | None) -> str | None:
+        """Token ids are what is scored, so they must be the ids of the text beside them."""
+        text, ids = item.content.text, item.content.token_ids
+        if ids is None or text is None or not (tokenizers := self.tokenizers(deployment)):
+            return None
+        problem = "the token ids do not spell the whole text under any key's tokenizer"
+        for tokenizer in tokenizers:
+            for special in (False, True):
+                spelled = tokenizer.decode(ids, special=special)
+                if spelled == text:
+                    return None
+                if _squeezed(text) in _squeezed(spelled):
+                    if item.has_reasoning or len(spelled) <= len(text) + SLACK_CHARACTERS:
+                        return None
+                    problem = "the token ids spell much more than the text; do they include the prompt?"
+        return problem
 
     def tokenizers(self, deployment: str | None) -> list[Any]:
         if deployment not in self._tokenizers:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import Connection
@@ -15,20 +16,24 @@ from wmledger.model.errors import RefusedError
 from wmledger.model.events import GenerationRecorded
 from wmledger.model.results import Recorded
 from wmledger.model.times import spell
+from wmledger.scoring.fingerprints import Prints
 from wmledger.store import log
 from wmledger.store.vault import Kept
 
-SLACK_CHARACTERS = 64
-"""Token ids may hold this much more than the text, such as a stop string."""
 
+class Prepared(NamedTuple):
+    """A chunk that has been scored. The other fields are about its new rows, in the same order."""
 
-def _squeezed(text: str) -> str:
-    return "".join(text.replace("\ufffd", "").split())
+    items: list[Item]
+    identities: list[bytes]
+    drafts: dict[bytes, GenerationRecorded]
+    kept: list[Kept]
+    prints: Prints | None
 
 
 class Recorder:
-    def __init__(self, session: Session, deployment: str, default_time: datetime | None, now: datetime) -> None:
-        self._session, self._deployment, self._default_time, self._now = (session, deployment, default_time, now)
+    def __init__(self, session: Session, deployment: str, default_time: datetime) -> None:
+        self._session, self._deployment, self._default_time = session, deployment, default_time
         self._examiner = Examiner(session, session._head().size)
         self._examiner.catalog.check_deployment(deployment)
         self._seen: dict[int, int] = {}
@@ -39,23 +44,6 @@ class Recorder:
         digest = self._hash.copy()
         digest.update(msgspec.msgpack.encode((self._deployment, named, item.choice)))
         return digest.digest()
-
-    def _disagreement(self, item: Item) -> str | None:
-        text, ids = item.content.text, item.content.token_ids
-        tokenizers = self._examiner.tokenizers(self._deployment)
-        if ids is None or text is None or not tokenizers:
-            return None
-        problem = "the token ids do not spell the whole text under this deployment's tokenizer"
-        for tokenizer in tokenizers:
-            for special in (False, True):
-                spelled = tokenizer.decode(ids, special=special)
-                if spelled == text:
-                    return None
-                if _squeezed(text) in _squeezed(spelled):
-                    if item.has_reasoning or len(spelled) <= len(text) + SLACK_CHARACTERS:
-                        return None
-                    problem = "the token ids spell much more than the text; do they include the prompt?"
-        return problem
 
     def _conflicts(
         self, connection: Connection, items: Sequence[Item], stored: Sequence[int | None], known: int
@@ -74,6 +62,7 @@ class Recorder:
 
     def check(self, items: list[Item]) -> Iterator[Item | BadRow]:
         identities = [self._identity(item) for item in items]
+        now = self._session.now()
         with self._session._database.connect() as connection:
             found = log.positions_of(connection, identities)
             stored = [found.get(identity) for identity in identities]
@@ -81,11 +70,11 @@ class Recorder:
         for item, identity, position in zip(items, identities, stored, strict=True):
             content = item.content
             digest = hash((content.text, *(content.values or (content.text is None and content.token_ids) or ())))
-            if item.valid_at and item.valid_at > max(self._now, self._session._clock()):
+            if item.valid_at and item.valid_at > now:
                 yield BadRow(item.source, f"its time, {spell(item.valid_at)}, is in the future")
             elif position in conflicts:
                 yield BadRow(item.source, f"its id is already recorded with other content, at position {position}")
-            elif problem := None if position else self._disagreement(item):
+            elif problem := None if position else self._examiner.disagreement(item, self._deployment):
                 yield BadRow(item.source, problem)
             elif item.id is not None and self._seen.setdefault(int.from_bytes(identity), digest) != digest:
                 yield BadRow(item.source, "an earlier row has the same id and other content")
@@ -99,41 +88,21 @@ class Recorder:
             return content
         return Content(tokenizers[0].decode(content.token_ids), content.token_ids)
 
-    def record(self, items: list[Item], applied_key: str | None = None) -> list[Recorded]:
-        """Commit one chunk. Scoring is done before the write lock is taken."""
-        session, identities = self._session, [self._identity(item) for item in items]
-        with session._database.connect() as connection:
+    def prepare(self, items: list[Item], applied_key: str | None = None) -> Prepared:
+        """All the work that needs no write lock."""
+        deployment, identities = self._deployment, [self._identity(item) for item in items]
+        with self._session._database.connect() as connection:
             stored = log.positions_of(connection, identities)
-        new = {identity: item for identity, item in zip(identities, items, strict=True) if identity not in stored}
-        appended = self._append(new, applied_key) if new else {}
-        old = [identity for identity in identities if identity not in appended]
-        events = dict(appended)
-        if old:
-            with session._database.connect() as connection:
-                known, found = log.read_head(connection).size, log.positions_of(connection, old)
-                raced = [identity for identity in old if identity in new]
-                if self._conflicts(connection, [new[each] for each in raced], [found[each] for each in raced], known):
-                    raise RefusedError("another writer has just recorded one of these ids with other content")
-                for entry in log.page(connection, log.Selection(known, positions=set(found.values()))):
-                    events[bytes.fromhex(entry.event.identity)] = entry.standing or entry.event
-        results = []
-        for item, identity in zip(items, identities, strict=True):
-            event = events[identity]
-            key = event.finding.key
-            wrong = key is not None and key not in self._examiner.catalog.scope_of(event).marking
-            results.append(
-                Recorded(item.id, item.choice, event.position, key, bool(appended.pop(identity, None)), wrong)
-            )
-        return results
-
-    def _append(self, new: dict[bytes, Item], applied_key: str | None) -> dict[bytes, GenerationRecorded]:
-        session, deployment = self._session, self._deployment
+        new: dict[bytes, Item] = {}
+        for identity, item in zip(identities, items, strict=True):
+            if identity not in stored:
+                new.setdefault(identity, item)
         contents = [self._readable(item.content) for item in new.values()]
-        times = [item.valid_at or self._default_time or self._now for item in new.values()]
+        times = [item.valid_at or self._default_time for item in new.values()]
         answers = self._examiner.score(
             [Case(content, time, deployment) for content, time in zip(contents, times, strict=True)]
         )
-        prints, kept = (self._examiner.prints(contents), [Kept(os.urandom(16), content) for content in contents])
+        kept = [Kept(os.urandom(16), content) for content in contents]
         drafts = {
             identity: GenerationRecorded(
                 valid_at=answer.finding.valid_at,
@@ -150,12 +119,40 @@ class Recorder:
             )
             for (identity, item), content, each, answer in zip(new.items(), contents, kept, answers, strict=True)
         }
+        return Prepared(items, identities, drafts, kept, self._examiner.prints(contents) if new else None)
+
+    def commit(self, chunk: Prepared) -> list[Recorded]:
+        """Append the rows that are still new: another writer, or an earlier chunk, may have had some."""
+        appended = self._append(chunk, chunk.prints) if chunk.prints else {}
+        events = dict(appended)
+        if old := [identity for identity in chunk.identities if identity not in appended]:
+            with self._session._database.connect() as connection:
+                found = log.positions_of(connection, old)
+                for entry in log.page(
+                    connection, log.Selection(log.read_head(connection).size, positions=set(found.values()))
+                ):
+                    events[bytes.fromhex(entry.event.identity)] = entry.standing or entry.event
+        results = []
+        for item, identity in zip(chunk.items, chunk.identities, strict=True):
+            event = events[identity]
+            key, is_new = event.finding.key, appended.pop(identity, None) is not None
+            wrong = key is not None and key not in self._examiner.catalog.scope_of(event).marking
+            results.append(Recorded(item.id, item.choice, event.position, key, is_new, wrong))
+        return results
+
+    def _append(self, chunk: Prepared, prints: Prints) -> dict[bytes, GenerationRecorded]:
+        session = self._session
         with session._writing() as (writer, history):
-            for identity in log.positions_of(writer.connection, list(drafts)):
-                del drafts[identity]
+            connection = writer.connection
+            stored = log.positions_of(connection, chunk.identities)
+            if self._conflicts(
+                connection, chunk.items, [stored.get(each) for each in chunk.identities], writer.head.size
+            ):
+                raise RefusedError("another writer has just recorded one of these ids with other content")
+            drafts = {identity: draft for identity, draft in chunk.drafts.items() if identity not in stored}
             appended = dict(zip(drafts, writer.append(list(drafts.values())), strict=True))
-            events = [appended.get(identity) for identity in new]
-            sealed = [(event.position, each) for event, each in zip(events, kept, strict=True) if event]
-            session._vault(history).keep(writer.connection, history.content_key(writer.head.size), sealed)
-            index(writer.connection, prints, events)
+            events = [appended.get(identity) for identity in chunk.drafts]
+            sealed = [(event.position, each) for event, each in zip(events, chunk.kept, strict=True) if event]
+            session._vault(history).keep(connection, history.content_key(writer.head.size), sealed)
+            index(connection, prints, events)
         return appended

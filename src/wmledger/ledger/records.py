@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from wmledger.intake.files import read_items
 from wmledger.intake.rows import as_items
+from wmledger.ledger.cluster import ahead
 from wmledger.ledger.keys import Keys
 from wmledger.ledger.session import checked_label
 from wmledger.ledger.staging import CHUNK_ITEMS, OnBadRow, staged
@@ -41,10 +42,12 @@ class Records(Keys):
         from wmledger.ledger.recorder import Recorder
 
         now = self.now()
-        recorder = Recorder(self, deployment, None if valid_at is None else self._past(valid_at, now), now)
-        with staged(as_items(inputs, now), recorder.check, on_bad_row, self._progress, "Recording", CHUNK_ITEMS) as chunks:
-            for chunk in chunks:
-                yield from recorder.record(chunk)
+        recorder = Recorder(self, deployment, self._past(valid_at, now))
+        with staged(
+            as_items(inputs, now), recorder.check, on_bad_row, self._progress, "Recording", CHUNK_ITEMS
+        ) as chunks:
+            for _, prepared in ahead(recorder.prepare, chunks):
+                yield from recorder.commit(prepared)
 
     def record(
         self, deployment: str, inputs: Iterable[Any], *, valid_at: When = None, on_bad_row: OnBadRow = None
@@ -58,8 +61,9 @@ class Records(Keys):
     def _language_model(self, name: str) -> "LanguageModel":
         with needs_extra("generate"):
             from wmledger.generation.models import LanguageModel
-        if name not in self._caches.models:
-            self._caches.models[name] = LanguageModel(name)
+        with self._caches.loading:
+            if name not in self._caches.models:
+                self._caches.models[name] = LanguageModel(name)
         model: LanguageModel = self._caches.models[name]
         return model
 
@@ -124,9 +128,9 @@ class Records(Keys):
     ) -> list[Generation]:
         from wmledger.ledger.recorder import Recorder
 
-        now = self.now()
         items = [Item(content, uuid.uuid4().hex, model=model) for content in contents]
-        results = Recorder(self, deployment, self._past(valid_at, now), now).record(items, key)
+        recorder = Recorder(self, deployment, self._past(valid_at, self.now()))
+        results = recorder.commit(recorder.prepare(items, key))
         return [
             Generation(result.position, key, result.key == key, content.text, content.values)
             for result, content in zip(results, contents, strict=True)

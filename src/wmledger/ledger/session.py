@@ -4,6 +4,7 @@ import copy
 import getpass
 import os
 import re
+import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -63,6 +64,7 @@ class _Caches:
     tokenizers: dict[str, Any] = field(default_factory=dict)
     detectors: dict[str, Any] = field(default_factory=dict)
     models: dict[str, Any] = field(default_factory=dict)
+    loading: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Session:

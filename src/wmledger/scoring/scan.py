@@ -103,7 +103,7 @@ class Scan:
     def _encode(self, tokenizer: Tokenizer | None) -> list[Any]:
         symbols = [piece.form for piece in self._pieces]
         texts = [i for i, piece in enumerate(self._pieces) if piece.given is not None]
-        for part in _runs([len(symbols[i]) for i in texts], 4_000_000) if tokenizer else []:
+        for part in _runs([len(symbols[i]) for i in texts], 500_000) if tokenizer else []:
             assert tokenizer is not None
             for i, encoded in zip(texts[part], tokenizer.encode([symbols[i] for i in texts[part]]), strict=True):
                 symbols[i] = encoded

@@ -24,7 +24,7 @@ from wmledger.store.vacuum import rewrite_tables
 LOCK_WAIT_SECONDS = 900
 _ROWS_PER_INSERT = 100
 _LOCK_POSTGRESQL = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8605673218473887090)"
-_PRAGMAS = ("synchronous=FULL", "secure_delete=ON", "cache_size=-200000", "journal_size_limit=67108864")
+_PRAGMAS = ("synchronous=FULL", "secure_delete=ON", "cache_size=-16000", "journal_size_limit=67108864")
 
 
 class Database:
@@ -115,6 +115,9 @@ class Database:
                 # The server may have restarted since it was last used.
                 self._drop_writer()
         self._writer = self.engine.connect()
+        if self.path:
+            # A chunk of records touches pages all over the fingerprint index.
+            run(self._writer, "PRAGMA cache_size=-160000")
         return _cursor(self._writer).execute(begin)
 
     def _drop_writer(self) -> None:
