@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from wmledger.intake.rows import as_items
-from wmledger.ledger.cluster import spread
 from wmledger.ledger.records import Records
 from wmledger.ledger.staging import OnBadRow, staged
+from wmledger.ledger.workers import spread
 from wmledger.model.content import BadRow, Content, Item, Weights
 from wmledger.model.errors import InputError
 from wmledger.model.events import DetectionRecorded

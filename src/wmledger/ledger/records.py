@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from wmledger.intake.files import read_items
 from wmledger.intake.rows import as_items
-from wmledger.ledger.cluster import ahead
 from wmledger.ledger.keys import Keys
 from wmledger.ledger.session import checked_label
 from wmledger.ledger.staging import CHUNK_ITEMS, OnBadRow, staged
+from wmledger.ledger.workers import ahead
 from wmledger.model.content import MAX_NUMBERS, BadRow, Content, Item
 from wmledger.model.errors import InputError, RefusedError, needs_extra
 from wmledger.model.events import RECORD_TYPES, EditRecorded

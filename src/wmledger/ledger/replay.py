@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from wmledger.intake.rows import as_items
-from wmledger.ledger.cluster import spread
 from wmledger.ledger.restater import Restater
 from wmledger.ledger.session import Session
+from wmledger.ledger.workers import spread
 from wmledger.model import events
 from wmledger.model.content import BadRow, Content
 from wmledger.model.errors import InputError, RefusedError
