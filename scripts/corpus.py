@@ -119,7 +119,7 @@ def _sentences(source: str) -> list[str]:
     return cached("sentences", source, list[str], make)
 
 
-def english_prose(count: int, words: int = 150, seed: int = 0) -> list[str]:
+def english_prose(count: int, words: int = 150, seed: int = 0, sources: tuple[str, ...] = ENGLISH) -> list[str]:
     """Distinct passages on one line each.
 
     Running text comes first, then the dictionary's definitions, and no two of those passages overlap.
@@ -133,7 +133,7 @@ def english_prose(count: int, words: int = 150, seed: int = 0) -> list[str]:
         return passages
 
     def make() -> list[str]:
-        running = [each for source in ENGLISH if source != "dictionary" for each in _sentences(source)]
+        running = [each for source in sources if source != "dictionary" for each in _sentences(source)]
         passages = dict.fromkeys(cut(running))
         if len(passages) < count:
             passages |= dict.fromkeys(cut(_sentences("dictionary")))
@@ -143,7 +143,7 @@ def english_prose(count: int, words: int = 150, seed: int = 0) -> list[str]:
         return list(passages)[:count]
 
     rng = random.Random(seed)
-    return cached("prose", (count, words, seed), list[str], make)
+    return cached("prose", (count, words, seed, sources), list[str], make)
 
 
 def logged_and_unseen(logged: int, unseen: int) -> tuple[list[str], list[str]]:

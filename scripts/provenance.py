@@ -34,12 +34,13 @@ def main() -> None:
     answers = [each.text or "" for each in corpus.model_outputs("gumbel", CONFIG, 2 * REAL, 0.7, 41)]
     # The prompts come round again after 200, so the second half answers the same prompts anew.
     assert corpus.prompts(2 * REAL, 41)[:REAL] == corpus.prompts(2 * REAL, 41)[REAL:]
-    real, (filler, unseen) = answers[:REAL], corpus.logged_and_unseen(GENERATIONS - REAL, 12_000)
-    # Documentation repeats itself; a passage that shares a third of its phrases with the log is not unrelated.
-    recorded = {shingle for text in filler for shingle in shingles(text, 5)}
-    unrelated = [text for text in unseen if 3 * len(recorded.intersection(own := shingles(text, 5))) < len(own)][
-        :UNRELATED
-    ]
+    real, filler = answers[:REAL], corpus.english_prose(GENERATIONS - REAL, sources=("linux", "dictionary", "fortunes"))
+    # Other projects' manuals. A passage that quotes a record at length, such as a licence, is not unrelated.
+    others = corpus.english_prose(UNRELATED + 100, sources=("python", "postgresql", "handbook"))
+    recorded = {shingle for text in filler for shingle in shingles(text, 40)}
+    unrelated = [text for text in others if recorded.isdisjoint(shingles(text, 40))]
+    print(f"{len(others) - len(unrelated)} human passages share 40 words in a row with a record, and are left out.\n")
+    del unrelated[UNRELATED:]
     vocabulary = " ".join(unrelated[:200]).split()
     owners = Counter(shingle for text in real for shingle in set(shingles(text, 40)))
 
