@@ -12,6 +12,7 @@ from support import outputs, tokenizer_file
 from tokenizers import Tokenizer
 
 from wmledger import Content, RefusedError
+from wmledger.ledger.detections import Detections
 from wmledger.scoring.alignment import align, word_diff
 from wmledger.scoring.fingerprints import SHINGLE, WINDOW, fingerprint
 from wmledger.scoring.prf import Prf
@@ -163,6 +164,18 @@ def test_boilerplate_decides_no_match(ledger):
     assert matched(ledger, [f"Quote: {body} {DISCLAIMER}" for body in bodies[-50:]]) == [
         row.position for row in rows[-50:]
     ]
+
+
+def test_a_copy_of_a_record_that_is_erased_during_scoring_is_not_kept(recorded, monkeypatch):
+    keep = Detections._keep
+
+    def erase_first(ledger, *arguments):
+        ledger.erase([3], reason="asked")
+        return keep(ledger, *arguments)
+
+    monkeypatch.setattr(Detections, "_keep", erase_first)
+    found = recorded.detect_many(outputs()[:2])
+    assert [recorded.show(each.position).content_state for each in found] == ["not_retained", "kept"]
 
 
 class TestEdits:

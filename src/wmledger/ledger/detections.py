@@ -12,10 +12,11 @@ from wmledger.ledger.staging import OnBadRow, staged
 from wmledger.ledger.workers import spread
 from wmledger.model.content import BadRow, Content, Item, Weights
 from wmledger.model.errors import InputError
-from wmledger.model.events import DetectionRecorded
+from wmledger.model.events import ContentErased, DetectionRecorded
 from wmledger.model.findings import Change, Finding
 from wmledger.model.results import Detection
 from wmledger.model.times import Known, When, spell
+from wmledger.store.log import Selection, page
 from wmledger.store.vault import Kept
 
 WEIGHED_ITEMS = 16
@@ -69,7 +70,7 @@ class Detections(Records):
                 else:
                     yield item if item.valid_at else replace(item, valid_at=default_time)
 
-        rows, most = (as_items(inputs, now, end_of_day=True), WEIGHED_ITEMS if weigh_with else CHUNK_ITEMS)
+        rows, most = as_items(inputs, now, end_of_day=True), WEIGHED_ITEMS if weigh_with else CHUNK_ITEMS
         with staged(rows, check, on_bad_row, self._progress, "Detecting", most) as chunks:
             for items, examined in spread(self, cluster, Detections._examine, chunks, known, deployment, weigh_with):
                 positions = (
@@ -98,27 +99,30 @@ class Detections(Records):
     def _keep(
         self, items: list[Item], examined: list[Examined], deployment: str | None, retain: bool, model: str | None
     ) -> list[int]:
-        drafts, kept = [], []
-        for item, (finding, _, weights) in zip(items, examined, strict=True):
-            salt = os.urandom(16)
-            kept.append(Kept(salt, item.content, weights) if retain else Kept(salt))
-            drafts.append(
-                DetectionRecorded(
-                    valid_at=finding.valid_at,
-                    deployment=deployment,
-                    target=finding.match.position if finding.match else None,
-                    commitments=item.content.commit(salt),
-                    finding=finding,
-                    id=item.id,
-                    retained=retain,
-                    weighed_with=model if weights else None,
-                )
-            )
+        targets = [finding.match.position if finding.match else None for finding, _, _ in examined]
         with self._writing() as (writer, history):
+            # A copy of a record that was erased while it was being scored is not kept either.
+            erasures = Selection(writer.head.size, [ContentErased], targets=set(filter(None, targets)))
+            erased = {each.event.target for each in page(writer.connection, erasures)} if erasures.targets else set()
+            drafts, kept = [], []
+            for item, target, (finding, _, weights) in zip(items, targets, examined, strict=True):
+                salt, retained = os.urandom(16), retain and target not in erased
+                kept.append(Kept(salt, item.content, weights) if retained else Kept(salt))
+                drafts.append(
+                    DetectionRecorded(
+                        valid_at=finding.valid_at,
+                        deployment=deployment,
+                        target=target,
+                        commitments=item.content.commit(salt),
+                        finding=finding,
+                        id=item.id,
+                        retained=retained,
+                        weighed_with=model if weights else None,
+                    )
+                )
             positions = [event.position for event in writer.append(drafts)]
-            self._vault(history).keep(
-                writer.connection, history.content_key(positions[0]), list(zip(positions, kept, strict=True))
-            )
+            sealed = list(zip(positions, kept, strict=True))
+            self._vault(history).keep(writer.connection, history.content_key(positions[0]), sealed)
         return positions
 
 
