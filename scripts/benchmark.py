@@ -30,9 +30,8 @@ def main() -> None:
     print("\n| Work | Measured | Target | |\n|---|---:|---:|---|")
     for work, measured, sense, target in rows:
         met = measured >= target if sense == ">=" else measured <= target
-        print(
-            f"| {work} | {measured:.3g} | {'at least' if sense == '>=' else 'at most'} {target:g} | {'met' if met else '**missed**'} |"
-        )
+        bound = "at least" if sense == ">=" else "at most"
+        print(f"| {work} | {measured:.3g} | {bound} {target:g} | {'met' if met else '**missed**'} |")
 
 
 if __name__ == "__main__":

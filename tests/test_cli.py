@@ -84,7 +84,7 @@ def test_the_leaked_key_story_with_the_documented_json_fields(cli, location):
 
 
 def test_the_demo_runs_without_torch_and_leaves_its_ledger(cli):
-    code = "import sys; from wmledger.cli import main; main(['demo'], standalone_mode=False); assert 'torch' not in sys.modules"
+    code = "import sys; sys.modules['torch'] = None; from wmledger.cli import main; main(['demo'])"
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "{+not+}" in shown
     assert [row["verdict"] for row in cli("verdicts", "--json").rows] == ["watermarked", "untrusted", "matched"]
@@ -201,7 +201,8 @@ def test_a_closed_pipe_and_ctrl_c_leave_no_traceback(ledger):
 
 def test_queries_start_without_the_heavy_libraries(ledger):
     heavy = "{'numpy', 'numba', 'alembic', 'rich', 'tokenizers', 'dateparser', 'torch'}"
-    code = f"import sys; from wmledger.cli import main; main(['key', 'list'], standalone_mode=False); print({heavy} & set(sys.modules))"
+    code = "import sys; from wmledger.cli import main; main(['key', 'list'], standalone_mode=False)"
+    code += f"; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
 
 

@@ -23,8 +23,16 @@ DISCLAIMER = (
     "legal, medical or financial decisions, and always consult a qualified professional who knows your own "
     "circumstances before acting on anything that is written here or in any related message from our service."
 )
-CHINESE = "灯塔通常建在海岸或礁石上，用来在夜间为船只指引方向。早期的灯塔燃烧木柴或煤炭，后来改用油灯和电灯。如今大多数灯塔已经实现自动化，不再需要专人看守，但它们仍然是重要的历史建筑。"
-JAPANESE = "灯台は海岸や岩礁の上に建てられ、夜の船に方向を示します。昔は薪や石炭を燃やしていましたが、のちに電灯へ変わりました。今ではほとんどが自動化されています。"
+CHINESE = (
+    "灯塔通常建在海岸或礁石上，用来在夜间为船只指引方向。"
+    "早期的灯塔燃烧木柴或煤炭，后来改用油灯和电灯。"
+    "如今大多数灯塔已经实现自动化，不再需要专人看守，但它们仍然是重要的历史建筑。"
+)
+JAPANESE = (
+    "灯台は海岸や岩礁の上に建てられ、夜の船に方向を示します。"
+    "昔は薪や石炭を燃やしていましたが、のちに電灯へ変わりました。"
+    "今ではほとんどが自動化されています。"
+)
 
 
 @pytest.fixture
