@@ -2,7 +2,7 @@
 
     python scripts/figures.py [handling] [weights] [edits] [quality] [series] [false-positives] [scale]
 
-The prompts, keys and seeds here were not used to choose any constant of the scorer. Model output is
+No constant of the scorer was fitted to the prompts, keys and seeds used here. Model output is
 cached, so only the first run is slow. It exits 1 if a target is missed.
 """
 

@@ -48,7 +48,9 @@ def plot(cells: Sequence[Measure], path: Path, title: str | None = None) -> None
     figure = figure_type()(figsize=(6.4, min(30, max(3.4, 1.2 + 0.16 * bars))), layout="constrained")
     _draw(figure.subplots(), cells)
     figure.suptitle(title or cells[0].test, fontsize=11)
-    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(
+        loc="outside lower center", ncols=3 if len({cell.subject for cell in cells}) < 4 else 2, frameon=False
+    )
     figure.savefig(path, dpi=100)
 
 
