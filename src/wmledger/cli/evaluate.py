@@ -133,7 +133,7 @@ def evaluate(context: click.Context, /, **arguments: Any) -> None:
 @evaluate.command()
 @_series
 def series(plots: Path | None, as_json: bool, **arguments: Any) -> None:
-    """Marked series: detection, edits, false positives and uniformity.
+    """Series: detection, edits, errors and uniformity.
 
     The scheme is shown beside the fixed-seed baseline and true draws.
 
@@ -162,7 +162,7 @@ def series(plots: Path | None, as_json: bool, **arguments: Any) -> None:
 def text(
     files: tuple[str, ...], unmarked: tuple[str, ...], encoding: str, plots: Path | None, as_json: bool, **rest: Any
 ) -> None:
-    """Marked text: length, handling, editing, quality and forgery.
+    """Text: length, handling, edits, quality, forgery.
 
     FILE holds output that is marked with the key; without one, --model writes some. Nothing is recorded.
 
@@ -215,7 +215,7 @@ def labelled(files: tuple[str, ...], encoding: str, plots: Path | None, as_json:
 @options.encoding
 @_report
 def false_positives(files: tuple[str, ...], encoding: str, plots: Path | None, as_json: bool, **arguments: Any) -> None:
-    """How often each key flags content that you know to be unmarked.
+    """How often each key flags your unmarked content.
 
     \b
     Example:
