@@ -57,7 +57,11 @@ class Database:
     def _open_file(self) -> sqlite3.Connection:
         assert self.path
         connection = sqlite3.connect(
-            f"{self.path.as_uri()}?mode=rw", LOCK_WAIT_SECONDS, uri=True, check_same_thread=False, isolation_level=None
+            f"{self.path.as_uri()}?mode=rw",
+            timeout=LOCK_WAIT_SECONDS,
+            uri=True,
+            check_same_thread=False,
+            isolation_level=None,
         )
         for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
