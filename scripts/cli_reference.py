@@ -18,6 +18,8 @@ OPENING = """\
   [Python API](python.md#results). A table shows 50 rows, and says when there are more.
 - `--csv` puts `'` before a cell that a spreadsheet would take for a formula.
 - The exit code is 0 when the work was done, whatever the verdict; 1 for a refusal or a failed check; 2 for wrong usage.
+- Tokens and the ledger's own keys change at once, so their commands take no `--valid-at`. `status`, `checkpoint` and
+  `receipt` speak of the log as it is signed now.
 - Times and input files are described in [Inputs](inputs.md).
 - For completion in bash, add `eval "$(_WMLEDGER_COMPLETE=bash_source wmledger)"` to `~/.bashrc`. For zsh use
   `zsh_source`; for fish, `_WMLEDGER_COMPLETE=fish_source wmledger | source`.

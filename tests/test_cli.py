@@ -166,6 +166,24 @@ def test_detect_options(ledger, cli):
     assert "passage    characters" in pasted.stdout
 
 
+def test_changes_since_a_date_include_that_day(ledger, cli):
+    ledger.detect(outputs()[0])
+    today = ledger.compromise_key("chat/1", "leak", valid_at="2026-02-01").recorded_at.date()
+    assert [row["verdict"] for row in cli("changes", "--since", today, "--json").rows] == ["untrusted"]
+
+
+def test_files_of_one_name_in_a_folder_are_told_apart(ledger, cli):
+    for folder in ("posts/a", "posts/b"):
+        Path(folder).mkdir(parents=True)
+        text_file(f"{folder}/post.txt", "Some text.")
+    assert [row["id"] for row in cli("detect", "./posts/", "--json").rows] == ["a/post.txt", "b/post.txt"]
+
+
+def test_erase_names_the_same_text_under_another_id(ledger, cli):
+    ledger.record("chat", [{"id": name, "text": outputs()[0]} for name in "ab"])
+    assert "not erased, at: 4" in cli("erase", 3, "--reason", "asked", "--yes").stderr
+
+
 def test_replay_fails_when_a_result_does_not_reproduce(ledger, cli, monkeypatch):
     ledger.detect(outputs()[0])
     monkeypatch.setattr("wmledger.verdicts.LN10", 2.3)

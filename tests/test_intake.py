@@ -79,7 +79,7 @@ def test_every_format_gives_the_same_item(read, name, data, line):
 
 def test_optional_fields(read):
     text = "text,model,exempt,label,valid_at\na,m,code,YES,2026-03-25\n,m,no,0,\n"
-    first, second = read("a.csv", text, end_of_day=True)
+    first, second = read("a.csv", text, to_detect=True)
     assert (first.model, first.exempt, first.label, first.valid_at.hour) == ("m", "code", True, 23)
     assert second == Item(Content(""), source="a.csv:3", model="m", label=False)
 
@@ -123,7 +123,7 @@ def test_other_encodings_must_be_named(read, name, encoding):
         ("a.csv", "text,TEXT\n1,x\n", "a.csv:1: .*two text columns"),
         ("a.csv", 'id,text\n1,a\n2,"open\n3,c\n', "a.csv:3: .*not closed"),
         ("a.json", f"[\n{ROW}\n{ROW}]", "a.json:3: not valid JSON"),
-        ("a.json", "[" * 5000, "nested"),
+        pytest.param("a.json", "[" * 2_000_000, "nested", id="nested"),
     ],
     ids=lambda value: str(value)[:20],
 )

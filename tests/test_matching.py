@@ -209,6 +209,10 @@ class TestEdits:
         ]
         assert recorded.lineage(3, valid_at="2026-03-02").children[0].children == []
 
+    def test_an_edit_that_replaces_everything_is_not_ours(self, recorded):
+        recorded.edit(3, DISCLAIMER, editor="desk")
+        assert matched(recorded, [DISCLAIMER]) == [None]
+
     def test_an_edit_needs_an_earlier_original(self, recorded):
         with pytest.raises(RefusedError, match="earlier than its original"):
             recorded.edit(3, "text", valid_at="2026-01-15")

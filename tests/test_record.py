@@ -136,6 +136,32 @@ def test_a_secret_in_a_logged_request_reaches_no_table_or_message(ledger, cli, t
         assert marker.encode() not in stored
 
 
+@pytest.mark.parametrize("name", ["log.jsonl.1", "log.jsonl-20260202.gz", "log.out", "log.txt"])
+def test_an_engine_log_under_any_name_is_not_stored_whole(ledger, name):
+    row = {"request": {"prompt": "private"}, "response": completion("a", "An answer.")}
+    [recorded] = ledger.record("chat", ledger.read(write_log([row], name)))
+    assert ledger.show(recorded.position).content == Content("An answer.")
+
+
+def test_a_table_on_stdin_and_a_file_of_numbers(ledger, cli):
+    assert [row["id"] for row in cli("record", "chat", "-", "--json", input="id;text\na;one\nb;two\n").rows] == [
+        "a",
+        "b",
+    ]
+    assert "1 dated now" in cli("record", "chat", "-", input="Text, and more text\nof one answer.").stdout
+    ledger.create_key("draws", "uniform")
+    Path("series.txt").write_text(cli("generate", "draws", "--length", 50).stdout)
+    assert [(row["verdict"], row["key"]) for row in cli("detect", "series.txt", "--json").rows] == [
+        ("matched", "draws/1")
+    ]
+
+
+def test_a_detection_does_not_believe_the_date_in_a_response(ledger, cli):
+    ledger.compromise_key("chat/1", "leak", valid_at="2026-03-10")
+    [found] = cli("detect", write_log([completion("forged", outputs()[0])]), "--valid-at", "2026-06-01", "--json").rows
+    assert found["verdict"] == "untrusted"
+
+
 def test_an_interrupted_import_resumes(any_ledger, monkeypatch):
     monkeypatch.setattr(records, "CHUNK_ITEMS", 10)
     rows = [{"id": str(i), "text": f"answer {i}"} for i in range(35)]

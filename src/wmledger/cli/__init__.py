@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from wmledger.cli.output import plain
-from wmledger.model.errors import LedgerError
+from wmledger.model.errors import BadRowsError, LedgerError
 
 SECTIONS = {
     "Start": {"demo": "demo", "init": "upkeep", "status": "upkeep"},
@@ -71,7 +71,15 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except LedgerError as error:
-            raise click.ClickException(plain(str(error), lines=True)) from None
+            command = self.get_command(ctx, ctx.invoked_subcommand or "")
+            can_skip = (
+                isinstance(error, BadRowsError)
+                and command
+                and "skip_bad_rows" in (each.name for each in command.params)
+            )
+            raise click.ClickException(
+                plain(str(error), lines=True) + "\n--skip-bad-rows takes the rest." * bool(can_skip)
+            ) from None
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import click
@@ -24,16 +25,19 @@ MEANINGS = {
 }
 
 
-def _named(row: Item | BadRow) -> Item | BadRow:
-    """A row with no id is known by where it came from, less the folders above."""
+def _named(row: Item | BadRow, folders: list[str]) -> Item | BadRow:
+    """A row with no id is known by where it came from, less the folders above those that were named."""
     if isinstance(row, BadRow) or row.id is not None:
         return row
-    name = row.source.rpartition(os.sep)[2][-MAX_LABEL_CHARACTERS:]
+    inside = (row.source.removeprefix(folder) for folder in folders if row.source.startswith(folder))
+    name = next(inside, row.source.rpartition(os.sep)[2])[-MAX_LABEL_CHARACTERS:]
     return replace(row, id=name.encode(errors="replace").decode())
 
 
 def _print_in_full(item: Item, found: Detection) -> None:
-    output.say(f"{output.plain(found.id or '')}: {output.coloured(found.verdict)} ({MEANINGS[found.verdict]})")
+    altered = found.match and (found.match.changed_words or found.match.coverage < 1)
+    meaning = "we output its original" if altered else MEANINGS[found.verdict]
+    output.say(f"{output.plain(found.id or '')}: {output.coloured(found.verdict)} ({meaning})")
     p = f"p {output.p_value(found.log10_p)} at alpha {found.alpha:g}"
     z = next((f", z {each.z:.1f}" for each in found.evidence if each.key == found.key), "")
     view = next(
@@ -86,7 +90,8 @@ def detect(files: tuple[str, ...], encoding: str, skip_bad_rows: bool, as_json: 
       wmledger detect post.txt --valid-at 2026-05-02
     """
     ledger, counts, first = open_ledger(), Counter[str](), list[tuple[Item, Detection]]()
-    rows = map(_named, ledger.read(*files, encoding=encoding, to_detect=True))
+    folders = [f"{Path(name)}{os.sep}".removeprefix(f".{os.sep}") for name in files if Path(name).is_dir()]
+    rows = (_named(row, folders) for row in ledger.read(*files, encoding=encoding, to_detect=True))
     for item, found in ledger.detect_stream(rows, **arguments, on_bad_row=options.on_bad_row(skip_bad_rows)):
         counts[found.verdict] += 1
         if as_json:

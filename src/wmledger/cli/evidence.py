@@ -2,7 +2,7 @@
 
 import textwrap
 from datetime import UTC, datetime
-from typing import BinaryIO
+from pathlib import Path
 
 import click
 import msgspec
@@ -58,9 +58,9 @@ def verify(checkpoint: str | None, verifier_key: str | None, as_json: bool) -> N
 
 @click.command()
 @click.argument("position", type=options.POSITION)
-@click.option("--out", "--output", "-o", type=click.File("xb"), metavar="FILE", help="A new file.  [default: stdout]")
+@click.option("--out", "--output", "-o", type=click.Path(), metavar="FILE", help="A new file.  [default: stdout]")
 @options.as_json
-def receipt(position: int, out: BinaryIO | None, as_json: bool) -> None:
+def receipt(position: int, out: str | None, as_json: bool) -> None:
     """Make a small proof of one detection or generation.
 
     \b
@@ -69,9 +69,13 @@ def receipt(position: int, out: BinaryIO | None, as_json: bool) -> None:
     """
     ledger = open_ledger()
     made, shown = ledger.receipt(position), ledger.show(position, content=False)
-    (out.write if out else output.write)(msgspec.json.encode(made) + b"\n" if as_json else made.to_json())
+    data = msgspec.json.encode(made) + b"\n" if as_json else made.to_json()
     if out:
-        output.note(f"Wrote the receipt for position {position} to {out.name}.")
+        with Path(out).open("xb") as file:
+            file.write(data)
+        output.note(f"Wrote the receipt for position {position} to {out}.")
+    else:
+        output.write(data)
     if made.salt is None:
         output.note(
             "The content is erased, or the master key is absent: no content can be checked against this receipt."

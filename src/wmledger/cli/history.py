@@ -1,6 +1,7 @@
 """`log`, `show`, `lineage`, `correct` and `retract`."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import click
@@ -32,16 +33,25 @@ _CONTENT_STATES = {"not_retained": "not kept", "erased": "erased", "sealed": "se
 def log(as_json: bool, as_csv: bool, limit: int | None, **arguments: Any) -> None:
     """List events, by either date, type or deployment.
 
+    They are shown as they were stored, and selected by their corrected dates.
+
     \b
     Example:
       wmledger log --type key --recorded-from 2026-06-01
     """
-    rows = open_ledger().log(**arguments)
+    ledger = open_ledger()
+    rows = ledger.log(**arguments)
+
+    @cache
+    def amended() -> dict[int | None, str]:
+        found = ledger.log(types=["EventCorrected", "EventRetracted"], known_at=rows.point.known_position)
+        return {each.target: f" (amended by {each.position})" for each in found}
+
     columns = {
         **output.columns("position", "type"),
         "valid": lambda event: event.valid_at.date(),
         "recorded": lambda event: event.recorded_at.date(),
-        "summary": summary,
+        "summary": lambda event: summary(event) + amended().get(event.position, ""),
     }
     output.show_listing(
         rows.point,

@@ -8,6 +8,7 @@ import msgspec
 
 from wmledger.cli import options, output
 from wmledger.cli.options import open_ledger
+from wmledger.model.errors import NotFoundError
 from wmledger.model.keys import Key
 from wmledger.model.times import spell
 
@@ -168,13 +169,16 @@ def compromise(as_json: bool, **arguments: Any) -> None:
     Example:
       wmledger key compromise chat/1 --valid-at 2026-03-10 --reason "found in a public repository"
     """
-    event = open_ledger().compromise_key(**arguments)
+    ledger = open_ledger()
+    event = ledger.compromise_key(**arguments)
     output.done(
         event,
         as_json,
         f"{event.key} is compromised from {spell(event.valid_at)}. Recorded at position {event.position}.\n"
         f"`wmledger changes --since @{event.position - 1}` lists the verdicts that this alters.",
     )
+    if all(each.state != "active" for each in ledger.keys(event.deployment)):
+        output.note(f"{event.deployment} now has no active key: run `wmledger key rotate {event.deployment}`.")
 
 
 @key.command()
@@ -191,6 +195,8 @@ def destroy(key: str, yes: bool, as_json: bool, **arguments: Any) -> None:
       wmledger key destroy chat/1 --reason "retention ended"
     """
     ledger = open_ledger()
+    if all(getattr(each, "key", None) != key for each in ledger.log(types=["KeyCreated", "KeyRotated"])):
+        raise NotFoundError(f"no key is named {key!r}")
     options.confirm(
         f"Without {output.plain(key)}, its text cannot be tested, nor detections that used it replayed.", yes
     )
@@ -217,7 +223,11 @@ def export(key: str, out: str | None, valid_at: str | None, as_json: bool) -> No
     if out == "-":
         raise click.BadParameter("a secret is written only to a private file", param_hint="--out")
     path = out or f"{key.replace('/', '-')}.json"
-    event = open_ledger().export_key(key, path, valid_at=valid_at)
+    ledger = open_ledger()
+    event = ledger.export_key(key, path, valid_at=valid_at)
+    for each in ledger.keys(event.deployment):
+        if each.key == key and each.state in ("retired", "compromised"):
+            output.note(f"{key} is {each.state}: no engine should mark with it.")
     output.done(
         event, as_json, f"Wrote the secret config of {key} to {path}. Recorded at position {event.position}.", path=path
     )

@@ -36,7 +36,7 @@ as_of = together(valid_at("Answer for this time; a date alone is the end of that
 listing = together(
     as_json,
     click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet."),
-    click.option("--limit", type=click.IntRange(0), metavar="N", help="Print at most N rows."),
+    click.option("--limit", type=click.IntRange(0, 10**9), metavar="N", help="Print at most N rows."),
 )
 encoding = click.option(
     "--encoding",

@@ -93,29 +93,28 @@ def record(
     Example:
       wmledger record chat logs/2026-03-*.jsonl.gz
     """
-    ledger, keys, wrong, old = open_ledger(), Counter[str | None](), Counter[str | None](), 0
-    positions: list[int] = []
+    ledger, keys, wrong, notes = open_ledger(), Counter[str | None](), Counter[str | None](), Counter[str]()
+    first = last = 0
     rows = ledger.read(*files, encoding=encoding)
     for row in ledger.record_stream(deployment, rows, valid_at=valid_at, on_bad_row=options.on_bad_row(skip_bad_rows)):
         if as_json:
             output.print_json(row)
-        if row.new:
-            keys[row.key] += 1
-            wrong[row.key] += row.wrong_key
-            positions[1:] = [row.position]
-        old += not row.new
+        if not row.new:
+            notes["already there, but retracted" if row.retracted else "already there"] += 1
+            continue
+        keys[row.key] += 1
+        wrong[row.key] += row.wrong_key
+        first, last = first or row.position, row.position
+        if row.undated and not valid_at:
+            notes["dated now, having no valid_at"] += 1
     report = output.note if as_json else output.say
-    place = (
-        f" at position {positions[0]}"
-        if len(positions) == 1
-        else f" at positions {positions[0]} to {positions[1]}"
-        if positions
-        else ""
-    )
-    report(f"Recorded {output.count(keys.total(), 'generation')}{place}{f'; {old:,} already there' * bool(old)}.")
+    place = f" at position {first}" if first == last else f" at positions {first} to {last}"
+    report(f"Recorded {output.count(keys.total(), 'generation')}{place * bool(first)}.")
     for key, number in keys.most_common():
         late = f"; {wrong[key]:,} of them when it should not have been active" * bool(wrong[key])
         report(f"  {number:,} marked by {key}{late}" if key else f"  {number:,} with no mark found")
+    for remark, number in notes.items():
+        report(f"  {number:,} {remark}")
 
 
 @click.command()
@@ -159,6 +158,7 @@ def coverage(as_json: bool, as_csv: bool, limit: int | None, **arguments: Any) -
     rows = open_ledger().coverage(**arguments)
     columns = {
         **output.columns("deployment", "period", "marked", "exempt", "unmarked", "wrong_key"),
+        "short": lambda row: row.short or None,
         "diagnosis": lambda row: row.diagnosis + _examples([*row.wrong_key_positions, *row.unmarked_positions]),
     }
     output.show_listing(

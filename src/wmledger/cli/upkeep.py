@@ -94,6 +94,7 @@ def erase(
         listed = ", ".join(map(str, found[:50])) + f" and {len(found) - 50:,} more" * (len(found) > 50)
         output.note(f"To erase: {listed}{f' (edits and detections that hold a copy: {copies:,})' * bool(copies)}")
         options.confirm(f"This erases the content of {output.count(len(found), 'event')}.", yes)
+    texts = [ledger.show(position).content for position in positions[:50]]
     erased = ledger.erase(found, reason=reason, valid_at=valid_at)
     for event in erased if as_json else ():
         output.print_json(event)
@@ -101,6 +102,11 @@ def erase(
         output.say(
             f"Erased the content of {output.count(len(erased), 'event')}."
             + " Older backups still hold it." * bool(erased)
+        )
+    others = {each.match.position for each in ledger.detect_many(list(filter(None, texts)), dry_run=True) if each.match}
+    if others:
+        output.note(
+            f"Much the same content is also recorded, and not erased, at: {', '.join(map(str, sorted(others)))}"
         )
 
 
@@ -138,6 +144,8 @@ def restore(file: str, as_json: bool) -> None:
         as_json,
         f"Restored and verified {output.count(found.position, 'event')} at {found.ledger}, root {found.root[:16]}.",
     )
+    if not found.has_master_key:
+        output.note(f"Sealed secrets and content were not checked: put the master key at {found.master_key_file}.")
 
 
 @click.command()

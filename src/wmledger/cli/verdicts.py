@@ -50,7 +50,9 @@ def verdicts(as_json: bool, as_csv: bool, limit: int | None, **arguments: Any) -
 
 
 @click.command()
-@click.option("--since", required=True, metavar="TIME|@N", help="The earlier knowledge to compare with.")
+@click.option(
+    "--since", required=True, metavar="TIME|@N", help="The earlier knowledge; a date alone is the start of that day."
+)
 @options.as_of
 @after
 @options.listing
@@ -59,7 +61,7 @@ def changes(as_json: bool, as_csv: bool, limit: int | None, **arguments: Any) ->
 
     \b
     Example:
-      wmledger changes --since 2026-05-31
+      wmledger changes --since 2026-06-01
     """
     listing, counts = open_ledger().changes(**arguments), Counter[str]()
 

@@ -22,7 +22,7 @@ def is_envelope(row: Fields) -> bool:
     )
 
 
-def completion_items(row: Fields, source: str, now: datetime, end_of_day: bool) -> list[Item | BadRow]:
+def completion_items(row: Fields, source: str, now: datetime, to_detect: bool) -> list[Item | BadRow]:
     """One item or bad row per choice. Raises InputError for a fault of the whole response."""
     completion = row if "choices" in row else _unwrap(row)
     choices = completion.get("choices")
@@ -31,9 +31,9 @@ def completion_items(row: Fields, source: str, now: datetime, end_of_day: bool) 
     if completion.get("object") == "chat.completion.chunk":
         raise InputError("this is one chunk of a stream; keep the stream's `data:` lines and its [DONE]")
     name = check_name(completion.get("id"), "id") or check_name(row.get("custom_id", row.get("id")), "id")
-    valid_at = check_time(completion.get("created"), "created", now, end_of_day) or check_time(
-        row.get("valid_at"), "valid_at", now, end_of_day
-    )
+    # To a detection, a response's date is one that the content claims, and a forger would back-date it.
+    dates = {} if to_detect else {"created": completion.get("created"), "valid_at": row.get("valid_at")}
+    valid_at = next(filter(None, (check_time(value, field, now, False) for field, value in dates.items())), None)
     model = check_name(completion.get("model"), "model")
     exempt, label = check_exempt(row.get("exempt")), check_label(row.get("label"))
     items: list[Item | BadRow] = []

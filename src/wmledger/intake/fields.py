@@ -67,11 +67,11 @@ def check_name(value: object, field: str) -> str | None:
     return value.strip() or None
 
 
-def check_time(value: Any, field: str, now: datetime, end_of_day: bool) -> datetime | None:
+def check_time(value: Any, field: str, now: datetime, to_detect: bool) -> datetime | None:
     if value is None or (isinstance(value, str) and not value.strip()):
         return None
     try:
-        return parse_time(value, now, end=end_of_day)
+        return parse_time(value, now, end=to_detect)
     except InputError as error:
         raise InputError(f"{field}: {error}") from None
 

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
+from wmledger.intake.completions import is_envelope
 from wmledger.intake.rows import is_row, parse_row
 from wmledger.intake.streams import Streams
 from wmledger.model.content import BadRow, Item
@@ -43,13 +45,22 @@ def starts_rows(line: str) -> bool:
         return False
 
 
+def starts_engine_log(line: str) -> bool:
+    """Like `starts_rows`, but a plain row does not count: a text may well be a JSON object with a `text`."""
+    line = line.strip(BLANK)
+    if not starts_rows(line):
+        return False
+    row: Any = line.startswith("{") and load_json(line)
+    return not row or "choices" in row or is_envelope(row)
+
+
 def starts_document(line: str) -> bool:
     """Whether a line opens a list of objects, or an object that is spread over several lines."""
     return bool(re.match(r"[{\[]$|\[\s*[{\]]", line.strip(BLANK)))
 
 
-def read_json_lines(lines: Iterable[str], name: str, now: datetime, end_of_day: bool) -> Iterator[Item | BadRow]:
-    streams = Streams(now, end_of_day)
+def read_json_lines(lines: Iterable[str], name: str, now: datetime, to_detect: bool) -> Iterator[Item | BadRow]:
+    streams = Streams(now, to_detect)
     for number, line in enumerate(lines, 1):
         if line[0] != "{":
             line = line.strip(BLANK)
@@ -65,17 +76,17 @@ def read_json_lines(lines: Iterable[str], name: str, now: datetime, end_of_day: 
         except InputError as error:
             yield BadRow(source, str(error))
         else:
-            yield from parse_row(row, source, now, end_of_day=end_of_day)
+            yield from parse_row(row, source, now, to_detect=to_detect)
     yield from streams.leftovers()
 
 
-def read_json_document(text: str, name: str, now: datetime, end_of_day: bool) -> Iterator[Item | BadRow]:
+def read_json_document(text: str, name: str, now: datetime, to_detect: bool) -> Iterator[Item | BadRow]:
     line, counted = 1, 0
     try:
         for start, row in _document_rows(text):
             line += text.count("\n", counted, start)
             counted = start
-            yield from parse_row(row, f"{name}:{line}", now, end_of_day=end_of_day)
+            yield from parse_row(row, f"{name}:{line}", now, to_detect=to_detect)
     except (ValueError, RecursionError) as error:
         # Not a bad row: there is no telling where the next one starts, so it cannot be skipped.
         raise InputError(f"{name}:{getattr(error, 'lineno', line)}: {_describe(error)}") from None

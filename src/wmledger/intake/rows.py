@@ -25,16 +25,16 @@ from wmledger.model.errors import InputError
 _cached_field_name = lru_cache(maxsize=256)(field_name)
 
 
-def parse_row(row: object, source: str, now: datetime, *, end_of_day: bool = False) -> list[Item | BadRow]:
+def parse_row(row: object, source: str, now: datetime, *, to_detect: bool = False) -> list[Item | BadRow]:
     """The items of one JSON object: one for a plain row, and one per choice for an engine's response."""
     try:
         if type(row) is not dict and not isinstance(row, Mapping):
             raise InputError(f"a row must be a JSON object, not {type(row).__name__}")
         fields = row if row.keys() <= ROW_FIELDS else _plain_fields(row)
         if not CONTENT_FIELDS.isdisjoint(fields):
-            return [_plain_item(fields, source, now, end_of_day)]
+            return [_plain_item(fields, source, now, to_detect)]
         if "choices" in row or is_envelope(row):
-            return completion_items(row, source, now, end_of_day)
+            return completion_items(row, source, now, to_detect)
         if "error" in row or row.get("object") == "error":
             raise InputError("the request failed: the row is an error")
         raise InputError("the row has no text, token_ids or values, and is not an engine's response")
@@ -53,7 +53,7 @@ def as_items(
     inputs: Iterable[str | Content | Item | BadRow | Mapping[str, Any] | Sequence[float]],
     now: datetime,
     *,
-    end_of_day: bool = False,
+    to_detect: bool = False,
 ) -> Iterator[Item | BadRow]:
     """Checked items. A string is a text, a sequence or array is a series, and a mapping is a row."""
     if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
@@ -62,9 +62,9 @@ def as_items(
         if isinstance(value, BadRow):
             yield value
         elif isinstance(value, Item):
-            yield _recheck(value, value.source or f"item {number}", now, end_of_day)
+            yield _recheck(value, value.source or f"item {number}", now, to_detect)
         else:
-            yield from parse_row(_as_row(value), f"item {number}", now, end_of_day=end_of_day)
+            yield from parse_row(_as_row(value), f"item {number}", now, to_detect=to_detect)
 
 
 def _as_row(value: object) -> object:
@@ -88,12 +88,12 @@ def _plain_fields(row: Mapping[Any, Any]) -> Fields:
     return fields
 
 
-def _plain_item(fields: Fields, source: str, now: datetime, end_of_day: bool) -> Item:
+def _plain_item(fields: Fields, source: str, now: datetime, to_detect: bool) -> Item:
     get = fields.get
     return Item(
         check_content(get("text"), get("token_ids"), get("values")),
         check_name(get("id"), "id"),
-        check_time(get("valid_at"), "valid_at", now, end_of_day),
+        check_time(get("valid_at"), "valid_at", now, to_detect),
         source,
         model=check_name(get("model"), "model"),
         exempt=check_exempt(get("exempt")),
@@ -101,7 +101,7 @@ def _plain_item(fields: Fields, source: str, now: datetime, end_of_day: bool) ->
     )
 
 
-def _recheck(item: Item, source: str, now: datetime, end_of_day: bool) -> Item | BadRow:
+def _recheck(item: Item, source: str, now: datetime, to_detect: bool) -> Item | BadRow:
     content = item.content
     try:
         if not isinstance(content, Content):
@@ -111,7 +111,7 @@ def _recheck(item: Item, source: str, now: datetime, end_of_day: bool) -> Item |
         return Item(
             check_content(content.text, content.token_ids, content.values),
             check_name(item.id, "id"),
-            check_time(item.valid_at, "valid_at", now, end_of_day),
+            check_time(item.valid_at, "valid_at", now, to_detect),
             source,
             item.choice,
             check_name(item.model, "model"),

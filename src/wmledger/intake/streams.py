@@ -79,8 +79,8 @@ class _Stream:
 class Streams:
     """The streams of one file that have begun and not yet ended, least recently heard first."""
 
-    def __init__(self, now: datetime, end_of_day: bool) -> None:
-        self._now, self._end_of_day = now, end_of_day
+    def __init__(self, now: datetime, to_detect: bool) -> None:
+        self._now, self._to_detect = now, to_detect
         self._open: dict[str | None, _Stream] = {}
         self._size = 0
         self._given_up: deque[str | None] = deque(maxlen=10 * MAX_OPEN_STREAMS)
@@ -127,7 +127,7 @@ class Streams:
             return [BadRow(stream.source, fault)]
         choices = [choice.whole(index) for index, choice in sorted(stream.choices.items())]
         row = {**stream.head, "choices": choices}
-        return parse_row(row, stream.source, self._now, end_of_day=self._end_of_day)
+        return parse_row(row, stream.source, self._now, to_detect=self._to_detect)
 
     def overflow(self) -> Iterator[BadRow]:
         """Give up the stalest streams until the rest fit the limits."""

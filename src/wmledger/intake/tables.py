@@ -37,7 +37,7 @@ class _Header(NamedTuple):
     """A space follows each delimiter, as when people type a table."""
 
 
-def read_table(lines: Iterator[str], name: str, now: datetime, end_of_day: bool) -> Iterator[Item | BadRow]:
+def read_table(lines: Iterator[str], name: str, now: datetime, to_detect: bool) -> Iterator[Item | BadRow]:
     # The limit is process-wide, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS + 1))
     header, read_ahead = _find_header(lines, name)
@@ -54,7 +54,13 @@ def read_table(lines: Iterator[str], name: str, now: datetime, end_of_day: bool)
         except InputError as error:
             yield BadRow(source, str(error))
         else:
-            yield from parse_row(row, source, now, end_of_day=end_of_day)
+            yield from parse_row(row, source, now, to_detect=to_detect)
+
+
+def starts_table(line: str) -> bool:
+    """Whether a line can only be a header: it names content and another of our fields."""
+    header = _as_header(line.strip(), 1, _DELIMITERS) if "\r" not in line.strip() else None
+    return header is not None and len(header.columns) > 1
 
 
 def _find_header(lines: Iterator[str], name: str) -> tuple[_Header | None, list[str]]:

@@ -81,5 +81,5 @@ def verify_receipt(data: bytes | str, verifier_key: str, content: Content | str 
         except (UnicodeEncodeError, struct.error):
             meets = False
         if not meets:
-            raise IntegrityError("the content is not the one that this receipt is about")
+            raise IntegrityError("the content is not the one that this receipt is about; even a line end counts")
     return receipt.summary

@@ -27,7 +27,7 @@ Examined = tuple[Finding, list[Change] | None, Weights | None]
 class Detections(Records):
     def detect(self, content: Any, **options: Any) -> Detection:
         """Judge one text, series, row or `Content`, and record the result. See `detect_stream` for the options."""
-        return self.detect_many([self._one_item(content, end_of_day=True)], **options)[0]
+        return self.detect_many([self._one_item(content, to_detect=True)], **options)[0]
 
     def detect_many(self, inputs: Iterable[Any], **options: Any) -> list[Detection]:
         return [detection for _, detection in self.detect_stream(inputs, **options)]
@@ -70,7 +70,7 @@ class Detections(Records):
                 else:
                     yield item if item.valid_at else replace(item, valid_at=default_time)
 
-        rows, most = as_items(inputs, now, end_of_day=True), WEIGHED_ITEMS if weigh_with else CHUNK_ITEMS
+        rows, most = as_items(inputs, now, to_detect=True), WEIGHED_ITEMS if weigh_with else CHUNK_ITEMS
         with staged(rows, check, on_bad_row, self._progress, "Detecting", most) as chunks:
             for items, examined in spread(self, cluster, Detections._examine, chunks, known, deployment, weigh_with):
                 positions = (

@@ -43,7 +43,7 @@ class Evaluations(Detections, Reviews):
                 yield BadRow(row.source, "it has no label: true if it is ours, else false") if unlabelled else row
 
         given = self.reviewed_items(known_at=known_at) if inputs is None else inputs
-        rows = labelled(as_items(given, self.now(), end_of_day=True))
+        rows = labelled(as_items(given, self.now(), to_detect=True))
         found = [
             (bool(item.label), detection.verdict in ("matched", "watermarked"), detection.key is not None)
             for item, detection in self.detect_stream(rows, deployment=deployment, known_at=known_at, dry_run=True)

@@ -111,7 +111,10 @@ class Queries(Session):
     ) -> Listing[VerdictRow]:
         """The detections whose verdict is not what it was at `since` (or when it was made, if that is
         later), those retracted since, and all that need a replay."""
-        point, start = self.point(valid_at, known_at), self.point(known_at=since).known_position
+        point = self.point(valid_at, known_at)
+        if not (isinstance(since, int) or str(since).startswith("@")):
+            since = self._time("since", since, self.now())  # the start of a range: a date alone is its start
+        start = self.point(known_at=since).known_position
         if start > point.known_position:
             raise InputError(f"since (@{start}) is later than known_at (@{point.known_position})")
         return Listing(point, self._changes(start, point, after))

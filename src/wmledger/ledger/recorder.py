@@ -124,7 +124,7 @@ class Recorder:
     def commit(self, chunk: Prepared) -> list[Recorded]:
         """Append the rows that are still new: another writer, or an earlier chunk, may have had some."""
         appended = self._append(chunk, chunk.prints) if chunk.prints else {}
-        events = dict(appended)
+        events, retracted = dict(appended), set[int]()
         if old := [identity for identity in chunk.identities if identity not in appended]:
             with self._session._database.connect() as connection:
                 found = log.positions_of(connection, old)
@@ -132,12 +132,14 @@ class Recorder:
                     connection, log.Selection(log.read_head(connection).size, positions=set(found.values()))
                 ):
                     events[bytes.fromhex(entry.event.identity)] = entry.standing or entry.event
+                    retracted.update(() if entry.standing else [entry.event.position])
         results = []
         for item, identity in zip(chunk.items, chunk.identities, strict=True):
             event = events[identity]
             key, is_new = event.finding.key, appended.pop(identity, None) is not None
             wrong = key is not None and key not in self._examiner.catalog.scope_of(event).marking
-            results.append(Recorded(item.id, item.choice, event.position, key, is_new, wrong))
+            position, undated = event.position, item.valid_at is None
+            results.append(Recorded(item.id, item.choice, position, key, is_new, wrong, undated, position in retracted))
         return results
 
     def _append(self, chunk: Prepared, prints: Prints) -> dict[bytes, GenerationRecorded]:

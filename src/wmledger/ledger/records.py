@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 class Records(Keys):
     def read(self, *paths: str | Path, encoding: str = "utf-8-sig", to_detect: bool = False) -> Iterator[Item | BadRow]:
         """The items in files and folders. With `to_detect`, a date alone means the end of that day."""
-        return read_items(paths, self.now(), encoding=encoding, end_of_day=to_detect)
+        return read_items(paths, self.now(), encoding=encoding, to_detect=to_detect)
 
-    def _one_item(self, content: Any, *, end_of_day: bool = False) -> Item:
-        items = list(as_items([content], self.now(), end_of_day=end_of_day))
+    def _one_item(self, content: Any, *, to_detect: bool = False) -> Item:
+        items = list(as_items([content], self.now(), to_detect=to_detect))
         if len(items) != 1 or isinstance(items[0], BadRow):
             raise InputError(items[0].reason if isinstance(items[0], BadRow) else "expected one content, not several")
         return items[0]
@@ -189,5 +189,7 @@ class Records(Keys):
         if parent is None or kept is None or kept.content is None:
             raise RefusedError(f"position {position} is {'retracted' if parent is None else 'erased'}")
         if time < parent.valid_at:
-            raise RefusedError(f"an edit cannot be earlier than its original ({spell(parent.valid_at)})")
+            raise RefusedError(
+                f"an edit ({spell(time)}) cannot be earlier than its original ({spell(parent.valid_at)})"
+            )
         return parent, kept.content

@@ -49,6 +49,8 @@ class Reviews(Queries):
                 state = f"a {event.type}" if standing else "retracted"
                 raise RefusedError(f"position {position} is {state}; only a detection is reviewed")
             time, reason = self._past(valid_at, writer.now), checked_label("reason", reason)
+            if time.date() < standing.valid_at.date():
+                raise RefusedError(f"a review cannot be earlier than its detection ({standing.valid_at.date()})")
             draft = DetectionReviewed(
                 valid_at=time, deployment=event.deployment, target=position, decision=decision, reason=reason
             )

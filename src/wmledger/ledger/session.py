@@ -146,7 +146,8 @@ class Session:
         try:
             return parse_time(value, now, end=end)
         except InputError as error:
-            raise InputError(f"{name} {str(value)[:40]!r}: {error}") from None
+            position = f"; a position is written @{value}" * (name in ("known_at", "since") and str(value).isdigit())
+            raise InputError(f"{name} {str(value)[:40]!r}: {error}{position}") from None
 
     def _past(self, value: When, now: datetime, *, end: bool = False) -> datetime:
         time = self._time("valid_at", value, now, end=end)

@@ -92,7 +92,5 @@ def staged(
                 total += len(good)
                 progress("Checking", total, None)
         if bad:
-            raise BadRowsError(
-                sorted(bad, key=_line_order), refused, "nothing was recorded (--skip-bad-rows takes the rest)"
-            )
+            raise BadRowsError(sorted(bad, key=_line_order), refused, "nothing was recorded")
         yield replay(file)

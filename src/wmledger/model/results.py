@@ -55,6 +55,10 @@ class Recorded(Struct, frozen=True, gc=False):
     new: bool
     wrong_key: bool
     """That key should not have been active at the row's date."""
+    undated: bool
+    """The row had no date of its own."""
+    retracted: bool
+    """It was recorded before, and has been retracted since."""
 
 
 class Detection(Struct, frozen=True, gc=False):

@@ -129,6 +129,8 @@ class Catalog:
         """The newest key that may mark."""
         self.check_deployment(deployment)
         usable = [key for key in self.keys(at, deployment) if key.state == "active"]
+        if not usable and (later := [key for key in self.keys(FOREVER, deployment) if key.active_from > at]):
+            raise RefusedError(f"{later[0].key} is active only from {spell(later[0].active_from)}, not at {spell(at)}")
         if not usable:
             raise RefusedError(f"{deployment} has no active key at {spell(at)}; `key rotate {deployment}` makes one")
         return usable[-1]

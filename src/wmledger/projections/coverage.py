@@ -42,7 +42,7 @@ class _Tally:
                 notes.append("some requests are not marked" if self.counts["marked"] or notes else "not marking")
         elif unmarked:
             notes.append("too little entropy to show")
-        return "; ".join(notes) or ("marking" if self.counts["marked"] else "nothing to mark")
+        return "; ".join(notes) or ("marking" if self.counts["marked"] else "all short or exempt")
 
 
 def fold_coverage(generations: Iterable[GenerationRecorded], catalog: Catalog, monthly: bool) -> list[Coverage]:
@@ -55,11 +55,12 @@ def fold_coverage(generations: Iterable[GenerationRecorded], catalog: Catalog, m
         tally = tallies[event.deployment or "", event.valid_at.date().isoformat()[: 7 if monthly else 10]]
         evidence = [each for each in finding.evidence if each.key in scope.keys or each.key in scope.destroyed]
         key = rule(evidence, finding.keys_tested, scope, None, False).key
+        if key is not None and key not in scope.marking:
+            tally.wrong_keys.add(key)
         if finding.keys_tested and finding.length <= policies[id(scope)].min_tokens:
             group = "short"
         elif key is not None and key not in scope.marking:
             group = "wrong_key"
-            tally.wrong_keys.add(key)
         elif key is not None or event.exempt:
             group = "marked" if key else "exempt"
         else:

@@ -13,6 +13,8 @@ from wmledger.scoring.kernels import Flags, Hashes
 from wmledger.scoring.words import weigh
 
 MOST = 0.55
+SOME = 0.2
+"""What must be left of a generation, or be ours of the content, for a match through edits."""
 MIN_WORDS = 20
 MIN_WHOLE_WORDS = 12
 """Enough when content and record are nearly the same. Anything shorter is a stock phrase."""
@@ -68,6 +70,8 @@ def _confirm(search: Search, record: Candidate) -> tuple[int, Match] | None:
         generated, ours = shared_words(kept, len(record.words)), np.zeros(len(words), np.bool_)
         for old, new, size in runs:
             ours[new : new + size] = generated[old : old + size]
+        if ours.sum() < max(MIN_WHOLE_WORDS, SOME * min(len(words), len(record.generated_words))):
+            return None
         # A part of an edit that is mostly the editor's own words is not ours; the edit as a whole is.
         if ours.sum() * 2 < aligned and ours.sum() * 2 < generated.sum() + (aligned < 0.9 * len(record.words)):
             return None

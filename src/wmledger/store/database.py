@@ -77,7 +77,8 @@ class Database:
         # A restarted server leaves every pooled connection dead.
         self.engine.dispose()
         cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
-        return StorageError(f"{self.name}: {cause}")
+        advice = "; even to read it, SQLite must write beside it, so copy it to a folder of your own"
+        return StorageError(f"{self.name}: {cause}{advice * ('readonly database' in cause)}")
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
@@ -195,6 +196,9 @@ class Database:
             if self.path is None:
                 rewrite_tables(connection, tables, LOCK_WAIT_SECONDS)
                 return
+            # ANALYZE copies sample rows of each index here, in builds that have this table.
+            if run(connection, "SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat4'"):
+                run(connection, "DELETE FROM sqlite_stat4")
             connection.exec_driver_sql("VACUUM")
             if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
                 raise StorageError("a long reader keeps old bytes in the WAL; run this command again once it ends")
