@@ -82,8 +82,9 @@ def rate(work: Callable[[], object], times: int, each: int) -> float:
     return times * each / (time.perf_counter() - start)
 
 
-def _write(kind: Any, location: str, barrier: Any) -> None:
-    side = kind(location)
+def _write(kind: Any, location: str, barrier: Any, turn: Any) -> None:
+    with turn:  # eventsourcing runs DDL as it starts, which fails if two do at once
+        side = kind(location)
     side.append(1)
     barrier.wait()
     for _ in range(SINGLES // 3):
@@ -93,8 +94,8 @@ def _write(kind: Any, location: str, barrier: Any) -> None:
 
 def contended_rate(kind: Any, location: str) -> float:
     context = multiprocessing.get_context("spawn")
-    barrier = context.Barrier(WRITERS + 1, timeout=300)
-    writers = [context.Process(target=_write, args=(kind, location, barrier)) for _ in range(WRITERS)]
+    barrier, turn = context.Barrier(WRITERS + 1, timeout=60), context.Lock()
+    writers = [context.Process(target=_write, args=(kind, location, barrier, turn)) for _ in range(WRITERS)]
     for writer in writers:
         writer.start()
     barrier.wait()

@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 
 from wmledger.intake.dates import parse_time
 from wmledger.integrity.merkle import Frontier
-from wmledger.integrity.notes import Signer, open_checkpoint
+from wmledger.integrity.notes import Checkpoint, Signer, sign_checkpoint
 from wmledger.ledger.history import History
 from wmledger.model.content import MAX_LABEL_CHARACTERS
 from wmledger.model.errors import InputError, IntegrityError, NotFoundError, RefusedError
@@ -214,8 +214,9 @@ class Session:
             signers = self._signers(connection, history, writer.now)
             if head != self._caches.signed:
                 # Signing on top of a forged head would make the forgery ours.
-                signed = open_checkpoint(head.checkpoint, [signers[0].verifier_key])
-                if (signed.size, signed.root) != (head.size, Frontier(head.size, head.frontier).root()):
+                # Ed25519 is deterministic, and signing again is quicker than verifying.
+                stored = Checkpoint(history.origin, head.size, Frontier(head.size, head.frontier).root())
+                if not head.checkpoint.startswith(sign_checkpoint(stored, signers[:1])):
                     raise IntegrityError("the log's head is not the one that was signed; run `wmledger verify`")
             yield writer, history
             if writer.head.catalog_position != head.catalog_position:

@@ -215,7 +215,7 @@ def _end(connection: Connection) -> None:
 
 def _cursor(connection: Connection) -> Any:
     """One driver cursor for each connection, since psycopg's are slow to make."""
-    info = connection.connection.info
+    info = connection.info
     if "cursor" not in info:
         cursor = info["cursor"] = connection.connection.cursor()
         if adapters := getattr(cursor, "adapters", None):

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -84,29 +85,47 @@ def position_at(connection: Connection, time: datetime) -> int:
     return bisect_right(range(1, read_head(connection).size + 1), to_micros(time), key=recorded_at)
 
 
-def _query(selection: Selection) -> Any:
-    e, r, known = events.c, revisions.c, selection.known
-    current = (r.target == e.position) & (r.since <= known) & (sa.func.coalesce(r.until, known + 1) > known)
+@cache
+def _query(filters: frozenset[str], newest_first: bool) -> Any:
+    """Built once for each set of filters, since building costs more than running it."""
+    e, r, value = events.c, revisions.c, sa.bindparam
+    known = value("known", type_=sa.BigInteger)
+    current = (r.target == e.position) & (r.since <= known) & (r.until.is_(None) | (r.until > known))
     valid_at = sa.func.coalesce(r.valid_at, e.valid_at)
-    query = sa.select(e.position, e.body, r.since, r.body).select_from(events.outerjoin(revisions, current))
     # An explicit list is the narrowest filter; keep the planner from choosing a range instead.
-    listed = selection.positions is not None or selection.targets is not None
-    position, kind = (e.position + 0, e.type.concat("")) if listed else (e.position, e.type)
-    last = known if selection.through is None else min(known, selection.through)
-    query = query.where(position > selection.after, position <= last)
-    if selection.types:
-        query = query.where(kind.in_([each.__name__ for each in selection.types]))
-    if selection.positions is not None:
-        query = query.where(e.position.in_(selection.positions))
-    if selection.targets is not None:
-        query = query.where(e.target.in_(selection.targets))
-    if selection.valid_from:
-        query = query.where(valid_at >= to_micros(selection.valid_from))
-    if selection.valid_to:
-        query = query.where(valid_at <= to_micros(selection.valid_to))
-    if selection.deployment:
-        query = query.where(sa.func.coalesce(r.deployment, e.deployment) == selection.deployment)
-    return query.order_by(position.desc() if selection.newest_first else position)
+    position, kind = (e.position + 0, e.type.concat("")) if filters & {"positions", "targets"} else (e.position, e.type)
+    conditions = {
+        "after": position > value("after"),
+        "through": position <= value("through"),
+        "types": kind.in_(value("types", expanding=True)),
+        "positions": e.position.in_(value("positions", expanding=True)),
+        "targets": e.target.in_(value("targets", expanding=True)),
+        "valid_from": valid_at >= value("valid_from"),
+        "valid_to": valid_at <= value("valid_to"),
+        "deployment": sa.func.coalesce(r.deployment, e.deployment) == value("deployment"),
+    }
+    query = sa.select(e.position, e.body, r.since, r.body).select_from(events.outerjoin(revisions, current))
+    query = query.where(*(condition for name, condition in conditions.items() if name in filters))
+    query = query.order_by(position.desc() if newest_first else position)
+    return query.limit(value("size")) if "size" in filters else query
+
+
+def _rows(connection: Connection, selection: Selection, size: int | None) -> Any:
+    known = selection.known
+    values = {
+        "known": known,
+        "size": size,
+        "after": selection.after,
+        "through": known if selection.through is None else min(known, selection.through),
+        "types": [each.__name__ for each in selection.types] or None,
+        "positions": None if selection.positions is None else list(selection.positions),
+        "targets": None if selection.targets is None else list(selection.targets),
+        "valid_from": selection.valid_from and to_micros(selection.valid_from),
+        "valid_to": selection.valid_to and to_micros(selection.valid_to),
+        "deployment": selection.deployment,
+    }
+    given = {name: value for name, value in values.items() if value is not None}
+    return connection.execute(_query(frozenset(given), selection.newest_first), given).all()
 
 
 def page(connection: Connection, selection: Selection, size: int | None = None) -> list[Entry]:
@@ -118,7 +137,7 @@ def page(connection: Connection, selection: Selection, size: int | None = None) 
             return sorted(entries, key=lambda entry: entry.event.position, reverse=selection.newest_first)[:size]
     return [
         Entry(event := parse(position, body), event if since is None else revised and parse(position, revised))
-        for position, body, since, revised in connection.execute(_query(selection).limit(size)).all()
+        for position, body, since, revised in _rows(connection, selection, size)
     ]
 
 

@@ -23,6 +23,7 @@ from wmledger.store.log import Entry, Selection, page, parse, stored_body
 from wmledger.store.schema import arrivals, events, revisions
 
 BLOCK_BITS = 10
+PROJECTED_TYPES = (*RECORD_TYPES, *AMENDMENT_TYPES)
 _NEVER = to_micros(FOREVER)
 _RECORD_NAMES = [each.__name__ for each in RECORD_TYPES]
 

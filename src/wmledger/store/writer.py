@@ -14,22 +14,31 @@ from sqlalchemy import Connection
 from wmledger.integrity.merkle import Frontier, leaf_hash
 from wmledger.integrity.notes import Checkpoint, Signer, sign_checkpoint
 from wmledger.model.events import CATALOG_TYPES, Event, EventCorrected, EventRetracted, GenerationRecorded, encode
-from wmledger.model.times import from_micros, to_micros
+from wmledger.model.times import EPOCH, MICROSECOND, from_micros, to_micros
 from wmledger.store import schema
 from wmledger.store.database import insert, run
 from wmledger.store.log import STORED_LEVEL, Head
-from wmledger.store.projector import project
+from wmledger.store.projector import PROJECTED_TYPES, project
 
 E = TypeVar("E", bound=Event)
 CHANGES_CATALOG = frozenset((*CATALOG_TYPES, EventCorrected, EventRetracted))
+_UPDATE_HEAD = f"UPDATE head SET {' = ?, '.join(Head._fields)} = ?"
 
 
 def row_of(event: Event, body: bytes, recorded_at: int) -> tuple[Any, ...]:
     """The row of `events` for an event. Every column is derived from the body."""
-    identity = bytes.fromhex(event.identity) if isinstance(event, GenerationRecorded) else None
+    kind, valid_at = type(event), (event.valid_at - EPOCH) // MICROSECOND
+    identity = bytes.fromhex(event.identity) if type(event) is GenerationRecorded else None
     return (
-        *(event.position, to_micros(event.valid_at), recorded_at, event.target),
-        *(type(event).__name__, event.deployment, identity, leaf_hash(body), body),
+        event.position,
+        valid_at,
+        recorded_at,
+        event.target,
+        kind.__name__,
+        event.deployment,
+        identity,
+        leaf_hash(body),
+        body,
     )
 
 
@@ -49,15 +58,16 @@ class Writer:
         rows = [row_of(event, encode(event), micros) for event in stamped]
         insert(self.connection, schema.events, rows)
         insert(self.connection, schema.nodes, self._frontier.extend([row[-2] for row in rows], STORED_LEVEL))
-        project(self.connection, stamped)
-        changes = (event.position for event in reversed(stamped) if type(event) in CHANGES_CATALOG)
-        self.head = self.head._replace(
-            size=self._frontier.size, recorded_at=micros, catalog_position=next(changes, self.head.catalog_position)
-        )
+        kinds, catalog_position = set(map(type, stamped)), self.head.catalog_position
+        if not kinds.isdisjoint(PROJECTED_TYPES):
+            project(self.connection, stamped)
+        if not kinds.isdisjoint(CHANGES_CATALOG):
+            catalog_position = max(event.position for event in stamped if type(event) in CHANGES_CATALOG)
+        self.head = Head(self._frontier.size, micros, catalog_position, "", b"")
         return stamped
 
     def sign(self, origin: str, signers: Sequence[Signer]) -> Head:
         note = sign_checkpoint(Checkpoint(origin, self._frontier.size, self._frontier.root()), signers)
-        self.head = self.head._replace(checkpoint=note, frontier=self._frontier.pack())
-        run(self.connection, f"UPDATE head SET {' = ?, '.join(Head._fields)} = ?", *self.head)
+        self.head = Head(*self.head[:3], note, self._frontier.pack())
+        run(self.connection, _UPDATE_HEAD, *self.head)
         return self.head
