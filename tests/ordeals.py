@@ -22,7 +22,8 @@ from wmledger.integrity.merkle import leaf_hash
 from wmledger.model.events import ContentErased, Scored
 from wmledger.scoring.schemes import scheme_named
 from wmledger.store import schema
-from wmledger.store.database import Database, insert
+from wmledger.store.database import Database
+from wmledger.store.statements import insert
 
 # A forked child starts in milliseconds. It opens its own ledger, and the parent holds none open.
 processes = multiprocessing.get_context("fork")

@@ -3,6 +3,7 @@
 Exit 0 when the work was done, whatever the verdict; 1 for a refusal or a failed check; 2 for wrong usage.
 """
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -105,3 +106,5 @@ def main(ledger: str | None, actor: str | None) -> None:
     Example:
       wmledger demo
     """
+    # Bulk work holds many short-lived rows; collecting every 700 of them takes a tenth of its time.
+    gc.set_threshold(200_000)

@@ -1,8 +1,9 @@
 """`generate`, `record`, `edit` and `coverage`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,11 +14,8 @@ from wmledger.model.content import BadRow, Item
 from wmledger.model.errors import InputError
 from wmledger.model.results import Coverage
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
-
-def only_item(rows: "Iterator[Item | BadRow]", path: str) -> Item:
+def only_item(rows: Iterator[Item | BadRow], path: str) -> Item:
     found = list(islice(rows, 2))
     if len(found) != 1:
         raise InputError(f"{path} must hold exactly one text or series")

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table
 
 from wmledger.ledger.keysmith import Keysmith
 from wmledger.ledger.session import Session
@@ -21,8 +21,8 @@ from wmledger.scoring.matching import Candidate, Search
 from wmledger.scoring.prf import Prf
 from wmledger.scoring.words import words_of
 from wmledger.store import log, schema
-from wmledger.store.database import earliest_holders, insert
 from wmledger.store.projector import has_records
+from wmledger.store.statements import earliest_holders, insert
 from wmledger.store.vault import INDEX
 from wmledger.verdicts import Answer, Question, judge
 
@@ -193,5 +193,7 @@ def fingerprint_rows(prints: Prints, records: Sequence[Record | None]) -> Indexe
     return distinct
 
 
-def index(connection: Connection, prints: Prints, records: Sequence[Record | None]) -> None:
-    insert(connection, schema.fingerprints, list(zip(*fingerprint_rows(prints, records).T.tolist(), strict=True)))
+def index(
+    connection: Connection, prints: Prints, records: Sequence[Record | None], table: Table = schema.fingerprints
+) -> None:
+    insert(connection, table, list(zip(*fingerprint_rows(prints, records).T.tolist(), strict=True)))

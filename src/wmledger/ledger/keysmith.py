@@ -33,7 +33,7 @@ from wmledger.scoring.schemes import SCHEMES, scheme_named
 from wmledger.scoring.schemes.base import Scheme
 from wmledger.scoring.tokenizer import Tokenizer
 from wmledger.store import schema
-from wmledger.store.database import insert
+from wmledger.store.statements import insert
 from wmledger.verdicts import Question, judge
 
 SAMPLE_ITEMS = 50

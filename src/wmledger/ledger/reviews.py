@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Callable
 
 from wmledger.ledger.queries import Queries
 from wmledger.ledger.session import checked_label
@@ -12,31 +13,21 @@ from wmledger.model.results import Doubt, Listing, VerdictRow
 from wmledger.model.times import Known, When
 
 NEAR_DECADES = 1.5
+_DOUBTS: dict[str, Callable[[VerdictRow, float], object]] = {
+    "restated since": lambda row, alpha: row.verdict != row.original_verdict,
+    "untrusted": lambda row, alpha: row.verdict == "untrusted",
+    "matched but altered": lambda row, alpha: row.match and row.match.changed_words,
+    "near alpha": lambda row, alpha: (
+        not row.match and row.log10_p < 0 and abs(row.log10_p - math.log10(alpha)) <= NEAR_DECADES
+    ),
+    "watermarked but never recorded": lambda row, alpha: row.verdict == "watermarked",
+    "needs replay": lambda row, alpha: row.needs_replay,
+}
+"""The gravest first."""
 
 
 def _doubts(row: VerdictRow, alpha: float) -> list[str]:
-    """The gravest first."""
-    reasons = {
-        "restated since": row.verdict != row.original_verdict,
-        "untrusted": row.verdict == "untrusted",
-        "matched but altered": bool(row.match and row.match.changed_words),
-        "near alpha": row.verdict != "matched"
-        and row.log10_p < 0
-        and abs(row.log10_p - math.log10(alpha)) <= NEAR_DECADES,
-        "watermarked but never recorded": row.verdict == "watermarked",
-        "needs replay": row.needs_replay,
-    }
-    return [reason for reason, holds in reasons.items() if holds]
-
-
-_GRAVITY = [
-    "restated since",
-    "untrusted",
-    "matched but altered",
-    "near alpha",
-    "watermarked but never recorded",
-    "needs replay",
-]
+    return [reason for reason, holds in _DOUBTS.items() if holds(row, alpha)]
 
 
 class Reviews(Queries):
@@ -69,7 +60,7 @@ class Reviews(Queries):
         )
 
         def urgency(doubt: Doubt) -> tuple[int, int, int]:
-            return _GRAVITY.index(doubt.reasons[0]), -len(doubt.reasons), doubt.detection.position
+            return list(_DOUBTS).index(doubt.reasons[0]), -len(doubt.reasons), doubt.detection.position
 
         return Listing(
             rows.point, iter(sorted(doubts, key=urgency) if limit is None else heapq.nsmallest(limit, doubts, urgency))

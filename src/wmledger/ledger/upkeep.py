@@ -17,8 +17,8 @@ from wmledger.model import events
 from wmledger.model.errors import InputError, RefusedError
 from wmledger.store import keyring, log, schema
 from wmledger.store.backup import check_backup, read_backup, write_backup
-from wmledger.store.database import insert
 from wmledger.store.projector import project
+from wmledger.store.statements import insert, run
 from wmledger.store.vault import INDEX, Vault
 from wmledger.store.writer import Writer
 
@@ -122,6 +122,8 @@ class Upkeep(Session):
             # It lacks the revisions, so other threads must not find it in the cache.
             history = History(connection, size)
             vault = self._vault(history)
+            # Filling an index in random order slows down once it outgrows the cache; sorting first does not.
+            run(connection, "CREATE TEMPORARY TABLE unsorted AS SELECT * FROM fingerprints LIMIT 0")
             for after in range(0, size, 10_000):
                 entries = log.page(connection, log.Selection(size, after=after, through=after + 10_000))
                 batch = [entry.event for entry in entries]
@@ -130,8 +132,11 @@ class Upkeep(Session):
                     prf = fingerprint_prf(vault.secret(connection, INDEX))
                     kept = vault.kept(connection, [event.position for event in part], history.content_key)
                     if part := [event for event in part if event.position in kept]:
-                        index(connection, prints_of([kept[event.position].content for event in part], prf), part)
+                        prints = prints_of([kept[event.position].content for event in part], prf)
+                        index(connection, prints, part, schema.unsorted)
                 self._progress("Rebuilding", after + len(batch), size)
+            run(connection, "INSERT INTO fingerprints SELECT * FROM unsorted ORDER BY 1, 2, 3")
+            run(connection, "DROP TABLE unsorted")
         self._caches.history = None
         return size
 

@@ -20,8 +20,8 @@ from wmledger.model.results import Verification
 from wmledger.model.times import from_micros, to_micros
 from wmledger.scoring.kernels import mix
 from wmledger.store import log, schema
-from wmledger.store.database import stream
 from wmledger.store.projector import BLOCK_BITS, arrivals_of, revision_of
+from wmledger.store.statements import stream
 from wmledger.store.vault import INDEX, Vault
 from wmledger.store.writer import CHANGES_CATALOG, row_of
 

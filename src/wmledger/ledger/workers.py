@@ -18,7 +18,7 @@ from wmledger.model.errors import RefusedError, StorageError, needs_extra
 
 C = TypeVar("C")
 R = TypeVar("R")
-THREADS = 2
+THREADS = 3
 WORKER_WAIT_SECONDS = 60
 
 

@@ -1,1 +1,1 @@
-"""SQL and sealing. One code path serves SQLite and PostgreSQL; `database` holds what differs."""
+"""SQL and sealing. One code path serves SQLite and PostgreSQL; `database` and `statements` hold what differs."""

@@ -12,8 +12,8 @@ import msgspec
 from sqlalchemy import Connection
 
 from wmledger.model.errors import IntegrityError
-from wmledger.store.database import insert, stream
 from wmledger.store.schema import REVISION, metadata
+from wmledger.store.statements import insert, stream
 
 MAGIC = f"wmledger backup 1 schema {REVISION}\n".encode()
 FRAME_BYTES = 1 << 30

@@ -16,8 +16,8 @@ from wmledger.integrity import merkle
 from wmledger.model.errors import IntegrityError
 from wmledger.model.events import Event, decode
 from wmledger.model.times import to_micros
-from wmledger.store.database import run
 from wmledger.store.schema import events, nodes, revisions
+from wmledger.store.statements import run
 
 STORED_LEVEL = 6
 """Subtrees of at least 2^6 leaves are stored; smaller ones are hashed again from their leaves."""

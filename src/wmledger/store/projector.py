@@ -18,9 +18,9 @@ from wmledger.model.errors import IntegrityError
 from wmledger.model.events import AMENDMENT_TYPES, RECORD_TYPES, Event, encode
 from wmledger.model.times import FOREVER, from_micros, to_micros
 from wmledger.projections.revisions import revise
-from wmledger.store.database import insert, run
 from wmledger.store.log import Entry, Selection, page, parse, stored_body
 from wmledger.store.schema import arrivals, events, revisions
+from wmledger.store.statements import insert, run
 
 BLOCK_BITS = 10
 PROJECTED_TYPES = (*RECORD_TYPES, *AMENDMENT_TYPES)

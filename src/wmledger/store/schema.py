@@ -20,5 +20,7 @@ revisions = _table("revisions", "since until target valid_at", "deployment", "bo
 arrivals = _table("arrivals", "block earliest")
 fingerprints = _table("fingerprints", "fingerprint valid_second position")
 head = _table("head", "size recorded_at catalog_position", "checkpoint", "frontier")
+unsorted = fingerprints.to_metadata(MetaData(), name="unsorted")
+"""A temporary table in which `rebuild` gathers fingerprints."""
 
 PROJECTIONS = (revisions, arrivals, fingerprints)

@@ -18,9 +18,9 @@ from sqlalchemy import Connection
 from wmledger.model.content import Content, Weights
 from wmledger.model.errors import IntegrityError, MasterKeyError
 from wmledger.store import keyring
-from wmledger.store.database import insert
 from wmledger.store.log import in_parts
 from wmledger.store.schema import contents, secrets
+from wmledger.store.statements import insert
 
 INDEX = "index"
 """The key of fingerprints and identities. Every ledger has it, so it also tells which master key is current."""

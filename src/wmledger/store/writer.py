@@ -16,9 +16,9 @@ from wmledger.integrity.notes import Checkpoint, Signer, sign_checkpoint
 from wmledger.model.events import CATALOG_TYPES, Event, EventCorrected, EventRetracted, GenerationRecorded, encode
 from wmledger.model.times import EPOCH, MICROSECOND, from_micros, to_micros
 from wmledger.store import schema
-from wmledger.store.database import insert, run
 from wmledger.store.log import STORED_LEVEL, Head
 from wmledger.store.projector import PROJECTED_TYPES, project
+from wmledger.store.statements import insert, run
 
 E = TypeVar("E", bound=Event)
 CHANGES_CATALOG = frozenset((*CATALOG_TYPES, EventCorrected, EventRetracted))
