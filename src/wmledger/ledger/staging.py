@@ -19,7 +19,7 @@ from wmledger.model.errors import BadRowsError, StorageError
 from wmledger.store.vault import seal, unseal
 
 CHUNK_ITEMS = 5000
-CHUNK_SIZE = 8_000_000
+CHUNK_SIZE = 5_000_000
 """In characters, ids or values."""
 
 OnBadRow = Callable[[BadRow], None] | None
