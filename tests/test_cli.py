@@ -159,6 +159,8 @@ def test_detect_options(ledger, cli):
     assert [ledger.show(row["position"]).content_state for row in (kept, dropped)] == ["kept", "not_retained"]
     assert [row["outcome"] for row in cli("replay", "--json").rows] == ["same", "not_rescored"]
     assert [row["outcome"] for row in cli("replay", "--content", marked, "--json").rows] == ["same", "same"]
+    spaced = "The shop opens at nine, and it closes at five on most days.".replace(" ", "\u00a0")
+    assert "inconclusive" in cli("detect", text_file("spaced.txt", spaced)).stdout
     assert "inconclusive" in cli("detect", text_file("blank.txt", "\n\n\n")).stdout
     pasted = cli(
         "detect", text_file("pasted.txt", " ".join(outputs("vllm")[:5] + outputs()[:1] + outputs("vllm")[5:9]))

@@ -96,7 +96,9 @@ class Scan:
         self._piece_log_p: Floats = results[0] - [piece.log_share for piece in self._pieces]
         self.log_p = np.minimum(np.minimum.reduceat(self._piece_log_p, self._first[:-1], axis=1), 0)
         """Corrected for segments, views and windows."""
-        self.scored = np.maximum.reduceat(results[2], self._first[:-1], axis=1)
+        # A disguise splits words into more tokens, so only the most repaired view says how much there is to test.
+        most_repaired = [piece.view == "given" for piece in self._pieces[1:]] + [True]
+        self.scored = np.maximum.reduceat(results[2] * most_repaired, self._first[:-1], axis=1)
         self.tried = np.add.reduceat(results[3], self._first[:-1], axis=1)
         self._results = results
 
